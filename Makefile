@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: run test test-cluster lint
+
+run: $(READY)
+	$(BIN)/fabricheck check
+
+test: $(READY)
+	$(BIN)/pytest -n 2 --dist loadfile
+
+test-cluster: $(READY)
+	tests/beds/install.sh
+	$(BIN)/pytest -m cluster
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[torch,dev]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Is this GPU cluster's network ready for distributed training?"""

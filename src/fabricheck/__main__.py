@@ -1,0 +1,3 @@
+from fabricheck.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""What runs on a node: the supervisor and the tasks that it starts."""

@@ -1,0 +1,88 @@
+"""Joining the task's torch.distributed process group."""
+
+from __future__ import annotations
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+from fabricheck.agent.context import TaskContext
+from fabricheck.agent.settings import communication_settings
+from fabricheck.model.hosts import RankInfo
+
+# The supervisor keeps the deadline. If torch timed out first, the waiting ranks would fail before
+# the one that hangs could be told apart from them.
+_TORCH_TIMEOUT = timedelta(hours=24)
+
+
+@dataclass(frozen=True)
+class Group:
+    rank: int
+    world: int
+    device: torch.device
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    def synchronize(self) -> None:
+        if self.on_gpu:
+            torch.cuda.synchronize(self.device)
+
+    def barrier(self) -> None:
+        dist.all_reduce(torch.zeros(1, device=self.device))
+        self.synchronize()
+
+
+@contextmanager
+def process_group(context: TaskContext) -> Iterator[Group]:
+    """The default group of the task's ranks: NCCL if the task has a GPU, else gloo."""
+    task = context.task
+    device = torch.device("cpu") if task.gpu is None else torch.device("cuda", task.gpu)
+    group = Group(task.rank, task.world, device)
+    backend, uuid = "gloo", None
+    if group.on_gpu:
+        torch.cuda.set_device(device)
+        backend, uuid = "nccl", str(getattr(torch.cuda.get_device_properties(device), "uuid", "")) or None
+    context.checkpoint("joining the group")
+    dist.init_process_group(
+        backend, store=_store(context), rank=task.rank, world_size=task.world, timeout=_TORCH_TIMEOUT
+    )
+    context.checkpoint("connecting to the other ranks")
+    group.barrier()
+    world, settings = dist.get_world_size(), communication_settings()
+    context.emit(
+        "rank", RankInfo(context.step, task.rank, world, task.host, os.getpid(), backend, uuid, settings)
+    )
+    yield group
+    context.checkpoint("leaving the group")
+    group.barrier()
+    dist.destroy_process_group()
+
+
+def _store(context: TaskContext) -> dist.Store:
+    """Rank 0 binds a free port before it tells the others, so no port can be taken in between."""
+    task = context.task
+    if task.rank != 0:
+        address, port = context.receive("store")
+        return dist.TCPStore(address, port, task.world, False, _TORCH_TIMEOUT)
+    family = socket.AF_INET6 if ":" in context.address else socket.AF_INET
+    listener = socket.create_server((context.address, 0), family=family, backlog=socket.SOMAXCONN)
+    port = listener.getsockname()[1]
+    store = dist.TCPStore(
+        context.address,
+        port,
+        task.world,
+        True,
+        _TORCH_TIMEOUT,
+        wait_for_workers=False,
+        master_listen_fd=listener.detach(),
+    )
+    context.publish("store", (context.address, port))
+    return store

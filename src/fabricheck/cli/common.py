@@ -1,0 +1,136 @@
+"""What every command shares: its class, options made from dataclasses, and how it ends."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NoReturn, TypeVar, Union, get_args, get_origin
+
+import click
+
+from fabricheck.cli import config
+from fabricheck.model.codec import field_types
+from fabricheck.model.findings import Finding, exit_status
+from fabricheck.model.options import OptionSpec, flag_of, literal_choices, validate
+from fabricheck.model.wording import printable
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Command(click.Command):
+    """Options also come from `FABRICHECK_*` and `fabricheck.toml`, and `--help` shows them in sections."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.params.append(config.config_option())
+        for param in self.params:
+            if isinstance(param, click.Option):
+                param.envvar = "FABRICHECK_" + config.key_of(param).replace("-", "_").upper()
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
+        for param in self.get_params(ctx):
+            if isinstance(param, click.Option) and (row := param.get_help_record(ctx)):
+                sections.setdefault(getattr(param, "section", "Options"), []).append(row)
+        for title, rows in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
+class _FieldOption(click.Option):
+    def __init__(self, *args: Any, section: str, commas: bool, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.section, self.commas = section, commas
+
+    def type_cast_value(self, ctx: click.Context, value: Any) -> Any:
+        if self.commas and isinstance(value, (list, tuple)):
+            value = [part.strip() for item in value for part in str(item).split(",") if part.strip()]
+        return super().type_cast_value(ctx, value)
+
+
+def options_from(kind: type, section: str = "Options") -> Callable[[F], F]:
+    """Add an option for each `option(...)` field of a dataclass; `build` reads them back."""
+
+    def decorate(function: F) -> F:
+        for field in reversed(dataclasses.fields(kind)):
+            if spec := field.metadata.get("option"):
+                function = _click_option(field, field_types(kind)[field.name], spec, section)(function)
+        return function
+
+    return decorate
+
+
+def build(kind: type[T], values: Mapping[str, Any], **others: Any) -> T:
+    """The dataclass that `options_from(kind)` asked for, from the command's keyword arguments."""
+    given = {
+        field.name: values[_parameter_name(field.name, field.metadata["option"])]
+        for field in dataclasses.fields(kind)  # type: ignore[arg-type]
+        if "option" in field.metadata
+    }
+    options = kind(**{**given, **others})
+    validate(options)
+    return options
+
+
+def _parameter_name(name: str, spec: OptionSpec) -> str:
+    return flag_of(name, spec).lstrip("-").replace("-", "_")
+
+
+def _click_option(field: Any, kind: Any, spec: OptionSpec, section: str) -> Callable[[F], F]:
+    flag, repeated = flag_of(field.name, spec), get_origin(kind) is tuple
+    single = get_args(kind)[0] if repeated or get_origin(kind) is Union else kind
+    settings: dict[str, Any] = {"default": field.default, "multiple": repeated, "metavar": spec.metavar}
+    if single is bool:
+        settings["is_flag"] = True
+        flag = flag if field.default is False else f"{flag}/--no-{flag[2:]}"
+    else:
+        settings["type"] = _click_type(single, spec)
+    return click.option(
+        flag,
+        _parameter_name(field.name, spec),
+        cls=_FieldOption,
+        section=section,
+        commas=spec.commas,
+        help=spec.help,
+        show_default=bool(field.default),
+        **settings,
+    )
+
+
+def _click_type(kind: Any, spec: OptionSpec) -> Any:
+    if parse := spec.parse:
+        return lambda value: parse(str(value))
+    if choices := literal_choices(kind):
+        return click.Choice(choices)
+    return click.Path(path_type=Path, readable=False) if kind is Path else kind
+
+
+def format_option(*formats: str) -> Callable[[F], F]:
+    """`--format`, passed as `output_format`; the first is the default."""
+    return click.option(
+        "--format",
+        "output_format",
+        type=click.Choice(formats),
+        default=formats[0],
+        show_default=True,
+        help="What to print.",
+    )
+
+
+strict_option = click.option("--strict", is_flag=True, help="Exit 1 on warnings and skips too.")
+
+
+def progress(message: str) -> None:
+    """A line for the person who waits. Standard output is kept for the result."""
+    click.echo("\n".join(map(printable, message.split("\n"))), err=True)
+
+
+def print_json(document: Mapping[str, Any]) -> None:
+    click.echo(json.dumps(document, indent=2))
+
+
+def finish(findings: Iterable[Finding], *, strict: bool = False) -> NoReturn:
+    raise click.exceptions.Exit(exit_status(findings, strict=strict))

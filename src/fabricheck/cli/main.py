@@ -1,0 +1,93 @@
+"""The entry point. A command's module is imported only when that command is named."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from fabricheck.model.errors import FabricheckError
+from fabricheck.model.version import VERSION
+from fabricheck.model.wording import printable
+
+COMMANDS = {
+    "check": "Qualify nodes for distributed training and give a verdict.",
+    "bench": "Run one collective or MoE benchmark.",
+    "locate": "Name the bad host, adapter, switch or cable.",
+    "explain": "Diagnose NCCL logs and benchmark output.",
+    "detect": "Show this node's RDMA ports and the NCCL settings for them.",
+    "exec": "Run a command with the detected NCCL settings.",
+    "topology": "Discover or read a fabric: torsets, cabling faults, exports.",
+    "place": "Choose the closest free nodes.",
+    "label": "Put the topology on Kubernetes nodes.",
+    "inject": "Add RDMA detection or GPUDirect to a workload.",
+    "lint": "Find what in a workload will waste a run.",
+    "report": "Draw a saved run.",
+    "compare": "Show what got slower and what changed between two runs.",
+    "clean": "Remove what runs left in a cluster.",
+}
+_INTERRUPTED = 130
+
+
+def load_command(name: str) -> click.Command:
+    command: click.Command = import_module(f"fabricheck.cli.{name}").command
+    return command
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return load_command(cmd_name) if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except FabricheckError as error:
+            click.echo("Error: " + "\n".join(map(printable, str(error).split("\n"))), err=True)
+            ctx.exit(error.exit_status)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(_INTERRUPTED)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(VERSION, prog_name="fabricheck")
+def cli() -> None:
+    """Is this GPU cluster's network ready for distributed training, and if not, which part is at fault?
+
+    \b
+    Examples:
+      fabricheck check
+      fabricheck check --on slurm --nodes 16 --require-rdma
+
+    Exit status: 0 pass or warn, 1 fail, 2 bad usage or unreadable input, 3 could not tell.
+    """
+
+
+def main() -> None:
+    # A scheduler's SIGTERM or a closed terminal must clean up just as Ctrl-C does.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        cli(prog_name="fabricheck")
+    except Exception as error:
+        if os.environ.get("FABRICHECK_TRACEBACK"):
+            raise
+        click.echo(f"Error: {printable(repr(error))}. Set FABRICHECK_TRACEBACK=1 to see where.", err=True)
+        sys.exit(FabricheckError.exit_status)

@@ -1,0 +1,1 @@
+"""Other tools' text, read and written."""

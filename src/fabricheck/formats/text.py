@@ -1,0 +1,106 @@
+"""The one place where users' files become text: any encoding, line end or terminal capture."""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+import io
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO
+
+from fabricheck.model.errors import InputError
+from fabricheck.model.units import format_size
+
+DEFAULT_LIMIT = 512 * 2**20
+_BLOCK = 2**20
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-B]|[=>78])")
+_LONE_RETURNS = re.compile(r"\r+\n?")
+
+
+def source_name(source: str | Path) -> str:
+    return "standard input" if str(source) == "-" else str(source)
+
+
+def read_text(source: str | Path, *, limit: int = DEFAULT_LIMIT) -> str:
+    """The whole of a file, or of standard input for `-`, cleaned as by `stream_text`."""
+    return "".join(stream_text(source, limit=limit))
+
+
+def stream_text(source: str | Path, *, limit: int | None = None) -> Iterator[str]:
+    """Blocks of whole lines, unzipped and decoded, with `\\n` line ends and no colour codes.
+
+    A line longer than a block is passed on in pieces, so that memory stays bounded.
+    """
+    decoder, rest = None, ""
+    for block in _read_blocks(source, limit):
+        decoder = decoder or codecs.getincrementaldecoder(sniff_encoding(block))("replace")
+        text = rest + decoder.decode(block)
+        cut = text.rfind("\n") + 1 or text.rfind("\r", 0, -1) + 1 or (len(text) if len(text) > _BLOCK else 0)
+        rest = text[cut:]
+        if cut:
+            yield clean(text[:cut])
+    if decoder and (rest := rest + decoder.decode(b"", final=True)):
+        yield clean(rest)
+
+
+def read_bytes(source: str | Path, *, limit: int = DEFAULT_LIMIT) -> bytes:
+    """The bytes of a file or of standard input, unzipped if they are gzip."""
+    return b"".join(_read_blocks(source, limit))
+
+
+def sniff_encoding(start: bytes) -> str:
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    even, odd = start[0:400:2].count(0), start[1:400:2].count(0)
+    if max(even, odd) > len(start[:400]) / 3 > 4 * min(even, odd):
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return "utf-8-sig"
+
+
+def clean(text: str) -> str:
+    """Undo what terminals, editors and mail do to text."""
+    if "\x1b" in text:
+        text = _ESCAPES.sub("", text)
+    if "\r" in text:
+        text = _LONE_RETURNS.sub("\n", text)
+    if not text.isascii():
+        text = text.replace("\xa0", " ").replace("\ufeff", "").replace("\u200b", "")
+    return text
+
+
+def _read_blocks(source: str | Path, limit: int | None) -> Iterator[bytes]:
+    name, total = source_name(source), 0
+    try:
+        with ExitStack() as stack:
+            stream = _open(source, limit, stack)
+            while block := stream.read(_BLOCK):
+                total += len(block)
+                _refuse_past(limit, total, name)
+                yield block
+    except EOFError as error:
+        raise InputError(f"{name} is a truncated gzip file") from error
+    except (OSError, zlib.error) as error:
+        raise InputError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _open(source: str | Path, limit: int | None, stack: ExitStack) -> IO[bytes] | gzip.GzipFile:
+    raw: io.BufferedReader
+    if str(source) == "-":
+        raw = io.BufferedReader(sys.stdin.buffer)  # type: ignore[type-var]
+        stack.callback(raw.detach)
+    else:
+        _refuse_past(limit, Path(source).stat().st_size, str(source))
+        raw = stack.enter_context(open(source, "rb"))  # noqa: SIM115
+    return gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+
+
+def _refuse_past(limit: int | None, size: int, name: str) -> None:
+    if limit is not None and size > limit:
+        raise InputError(f"{name} is larger than the limit of {format_size(limit)}")

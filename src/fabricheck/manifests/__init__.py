@@ -1,0 +1,1 @@
+"""Editing and linting users' workloads."""

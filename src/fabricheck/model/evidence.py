@@ -1,0 +1,40 @@
+"""Everything that a run gathered. Findings are a pure function of this."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from fabricheck.model.acceptance import EnvironmentEvidence, SchedulerEvidence
+from fabricheck.model.criteria import Criteria
+from fabricheck.model.findings import Finding
+from fabricheck.model.hosts import HostSurvey, RankInfo
+from fabricheck.model.locating import LocateEvidence
+from fabricheck.model.measurements import Measurement
+from fabricheck.model.monitoring import MonitoringEvidence
+from fabricheck.model.nccl import NcclProcess
+from fabricheck.model.plan import Plan
+from fabricheck.model.preflight import PreflightEvidence
+from fabricheck.model.steps import StepOutcome, Task
+from fabricheck.model.training import TrainingEvidence
+
+
+@dataclass(frozen=True)
+class Evidence:
+    plan: Plan
+    criteria: Criteria = field(default_factory=Criteria)
+    suites: tuple[str, ...] = ()  # those asked for
+    finished: tuple[str, ...] = ()  # those that ran to their end
+    cpu_requested: bool = False
+    faults: tuple[Finding, ...] = ()  # what the runner or the agents reported about the run itself
+    hosts: tuple[HostSurvey, ...] = ()
+    layout: tuple[Task, ...] = ()  # the planned ranks
+    steps: tuple[StepOutcome, ...] = ()
+    ranks: tuple[RankInfo, ...] = ()
+    nccl: dict[str, tuple[NcclProcess, ...]] = field(default_factory=dict)  # by step name
+    measurements: tuple[Measurement, ...] = ()
+    preflight: PreflightEvidence | None = None
+    environment: EnvironmentEvidence | None = None
+    scheduler: SchedulerEvidence | None = None
+    training: TrainingEvidence | None = None
+    monitoring: MonitoringEvidence | None = None
+    locate: LocateEvidence | None = None

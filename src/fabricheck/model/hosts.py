@@ -1,0 +1,48 @@
+"""What hosts and ranks say about themselves."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    uuid: str
+    memory_bytes: int
+    free_bytes: int
+
+
+@dataclass(frozen=True)
+class HostSurvey:
+    """The first thing that every run asks of a host, inside the workload's container."""
+
+    name: str  # the scheduler's name for it
+    hostname: str
+    python: str
+    executable: str
+    cpus: int
+    free_memory_bytes: int
+    torch: str | None = None
+    torch_error: str = ""
+    cuda: str | None = None
+    nccl: str | None = None
+    backends: tuple[str, ...] = ()  # of nccl, gloo and mpi
+    gpus: tuple[Gpu, ...] = ()
+    has_gpu_devices: bool = False  # device nodes exist, whether or not torch can use them
+    has_rdma: bool = False  # an active hardware RDMA port shows in sysfs
+    settings: dict[str, str] = field(default_factory=dict)  # NCCL_* and the like, as the user set them
+
+
+@dataclass(frozen=True)
+class RankInfo:
+    """Sent by a rank once it has joined its process group."""
+
+    step: str
+    rank: int
+    world: int
+    host: str
+    pid: int
+    backend: str
+    gpu_uuid: str | None = None
+    settings: dict[str, str] = field(default_factory=dict)

@@ -1,0 +1,66 @@
+"""Steps: what the controller asks the nodes to do, and how each part of one ended."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Ending = Literal[
+    "done",
+    "error",  # raised an error of its own
+    "peer-error",  # communication failed, which is usually another rank's doing
+    "crashed",  # ended by a signal, or exited without a word
+    "stopped",  # was still running when its group failed, stalled or ran out of time
+    "lost",  # its node stopped answering
+]
+
+
+@dataclass(frozen=True)
+class Task:
+    """One fresh process on one host. Tasks of the same `group` find each other and end together."""
+
+    host: str
+    rank: int = 0
+    world: int = 1
+    group: str = ""
+    gpu: int | None = None  # index among the visible GPUs; None runs on the CPU with gloo
+    params: dict[str, Any] = field(default_factory=dict)  # laid over the step's
+    env: dict[str, str] = field(default_factory=dict)  # communication settings that must hold
+    env_defaults: dict[str, str] = field(default_factory=dict)  # those that yield to the user's
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: str  # a key of agent.kinds.KINDS
+    name: str  # shown in progress lines and log file names
+    tasks: tuple[Task, ...]
+    params: dict[str, Any] = field(default_factory=dict)
+    timeout_s: float | None = None  # None: what is left of the run's deadline
+    stall_s: float | None = None  # longest wait for a group's next checkpoint; None: the run's setting
+
+
+@dataclass(frozen=True)
+class TaskEnd:
+    host: str
+    rank: int
+    group: str
+    ending: Ending
+    detail: str = ""  # the error or the signal
+    checkpoint: int = 0  # how many checkpoints it passed
+    phase: str = ""  # the name of the last one
+    frozen: bool = False  # its process had stopped running altogether
+    log: str = ""  # relative to the run directory
+
+
+@dataclass(frozen=True)
+class StepOutcome:
+    name: str
+    kind: str
+    duration_s: float
+    ends: tuple[TaskEnd, ...]
+    timed_out: bool = False
+    interrupted: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return all(end.ending == "done" for end in self.ends)

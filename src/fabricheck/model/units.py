@@ -1,0 +1,31 @@
+"""Sizes and durations as people type and read them."""
+
+from __future__ import annotations
+
+import re
+
+_BINARY = ("B", "KiB", "MiB", "GiB", "TiB")
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+def parse_size(text: str) -> int:
+    """`8`, `64K`, `1GiB`: powers of 1024, as in nccl-tests."""
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?) ?([KMGT]?)(?:I?B?)", text.strip().upper())
+    if not match:
+        raise ValueError(f"{text!r} is not a size such as 4096, 64K or 1G")
+    return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
+
+
+def format_size(size: float) -> str:
+    power = 0
+    while size >= 1024 and power < len(_BINARY) - 1:
+        size, power = size / 1024, power + 1
+    return f"{round(size, 1):g} {_BINARY[power]}"
+
+
+def parse_duration(text: str) -> float:
+    """`90`, `90s`, `10m` or `2h`, in seconds."""
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhd]?)", text.strip().lower())
+    if not match:
+        raise ValueError(f"{text!r} is not a duration such as 90s, 10m or 2h")
+    return float(match[1]) * _SECONDS[match[2]]

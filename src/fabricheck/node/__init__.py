@@ -1,0 +1,1 @@
+"""One node's probes, adapter selection, NCCL settings and their rules."""

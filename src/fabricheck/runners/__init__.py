@@ -1,0 +1,1 @@
+"""Ways to start the agent on nodes and talk to it."""

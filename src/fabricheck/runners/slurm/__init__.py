@@ -1,0 +1,1 @@
+"""Running the agent in a Slurm allocation."""

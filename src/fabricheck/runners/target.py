@@ -1,0 +1,85 @@
+"""Where a run takes place: the options that every runner shares."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from fabricheck.model.errors import InputError
+from fabricheck.model.options import option
+from fabricheck.model.units import parse_duration
+
+
+@dataclass(frozen=True)
+class Target:
+    on: Literal["local", "slurm", "kubernetes"] = option("local", "Where to run.")
+    nodes: int | str | None = option(
+        None, "How many nodes, or which.  [default: 2 in a cluster]", metavar="N|HOSTLIST", parse=str
+    )
+    gpus: int | None = option(None, "GPUs to use on each node.  [default: all]", metavar="N", minimum=1)
+    cpu: bool = option(False, "Use CPU ranks and gloo, and no GPU.")
+    ranks_per_node: int | None = option(
+        None,
+        "CPU ranks on each node.  [default: 2 on one node, else 1]",
+        metavar="N",
+        minimum=1,
+        maximum=256,
+    )
+    ranks_per_gpu: int = option(
+        1,
+        "Run several NCCL ranks on each GPU, over sockets. Proves correctness, not speed.",
+        metavar="N",
+        minimum=1,
+        maximum=16,
+    )
+    image: str | None = option(None, "Container image with Python and PyTorch.", metavar="IMAGE")
+    python: str | None = option(None, "The Python that has PyTorch on the nodes.", metavar="PATH")
+    env: tuple[str, ...] = option((), "Set a variable for the ranks. Repeatable.", metavar="NAME=VALUE")
+    topology: tuple[Path, ...] = option(
+        (), "Fabric description for choosing nodes and locating faults. Repeatable.", metavar="FILE"
+    )
+    port: int | None = option(
+        None,
+        "Port on which the nodes meet.  [default: a free one; 29500 on Kubernetes]",
+        metavar="PORT",
+        minimum=1,
+        maximum=65535,
+    )
+    timeout: float = option(
+        1800.0,
+        "Deadline for the whole run, in seconds or as 10m.",
+        metavar="TIME",
+        parse=parse_duration,
+        minimum=1,
+    )
+    stall_timeout: float = option(
+        120.0,
+        "Stop ranks that make no progress for this long.",
+        metavar="TIME",
+        parse=parse_duration,
+        minimum=1,
+    )
+    keep: bool = option(False, "Leave what the run created in the cluster.")
+
+    @property
+    def node_count(self) -> int | None:
+        """The number given to `nodes`; None for a hostlist or nothing."""
+        text = str(self.nodes).strip()
+        if not re.fullmatch(r"[-+]?[0-9]{1,9}", text):
+            return None
+        if int(text) < 1:
+            raise InputError(f"--nodes must be at least 1, not {text}")
+        return int(text)
+
+    @property
+    def hostlist(self) -> str | None:
+        return None if self.nodes is None or self.node_count else str(self.nodes)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        pairs = [re.fullmatch(r"([A-Za-z_][A-Za-z0-9_]*)=([^\0]*)", item) for item in self.env]
+        if None in pairs:
+            raise InputError(f"--env takes NAME=VALUE, not {self.env[pairs.index(None)].split('=')[0]!r}")
+        return {pair[1]: pair[2] for pair in pairs if pair}

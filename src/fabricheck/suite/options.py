@@ -1,0 +1,53 @@
+"""Everything that a run can be told."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from fabricheck.model.acceptance import EnvironmentOptions
+from fabricheck.model.benchmarks import MoeOptions, SweepOptions
+from fabricheck.model.criteria import Criteria
+from fabricheck.model.locating import LocateOptions
+from fabricheck.model.monitoring import MonitoringOptions
+from fabricheck.model.options import option
+from fabricheck.model.preflight import NodeOptions
+from fabricheck.model.training import TrainingOptions
+from fabricheck.model.units import parse_duration
+from fabricheck.runners.kubernetes.options import KubernetesOptions
+from fabricheck.runners.slurm.options import SlurmOptions
+from fabricheck.runners.target import Target
+
+SuiteName = Literal["all", "environment", "scheduler", "node", "collectives", "moe", "training", "monitoring"]
+
+
+@dataclass(frozen=True)
+class CheckOptions:
+    suites: tuple[SuiteName, ...] = option(
+        (),
+        "Suites to run, separated by commas.  [default: all that apply; monitoring once it is configured]",
+        flag="--suite",
+        commas=True,
+    )
+    duration: float = option(
+        0.0,
+        "Repeat the benchmarks for this long, to catch links that flap.",
+        metavar="TIME",
+        parse=parse_duration,
+    )
+    auto_locate: bool = option(
+        True, "Look for the part at fault when a multi-node benchmark falls short.", flag="--locate"
+    )
+    out: Path | None = None
+    target: Target = field(default_factory=Target)
+    criteria: Criteria = field(default_factory=Criteria)
+    slurm: SlurmOptions = field(default_factory=SlurmOptions)
+    kubernetes: KubernetesOptions = field(default_factory=KubernetesOptions)
+    environment: EnvironmentOptions = field(default_factory=EnvironmentOptions)
+    node: NodeOptions = field(default_factory=NodeOptions)
+    sweep: SweepOptions = field(default_factory=SweepOptions)
+    moe: MoeOptions = field(default_factory=MoeOptions)
+    training: TrainingOptions = field(default_factory=TrainingOptions)
+    monitoring: MonitoringOptions = field(default_factory=MonitoringOptions)
+    locate: LocateOptions = field(default_factory=LocateOptions)

@@ -1,0 +1,1 @@
+"""From the fabric graph to torsets, tiers, label plans and placements."""

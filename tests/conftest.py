@@ -1,0 +1,36 @@
+import os
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from fabricheck.cli.main import cli
+
+# Each module of tests/beds provides the fixtures of one real component.
+pytest_plugins = [f"tests.beds.{path.stem}" for path in sorted(Path(__file__).parent.glob("beds/[a-z]*.py"))]
+
+
+@pytest.fixture
+def fabricheck():
+    """Run the command line in this process: `fabricheck("lint", path).exit_code`, `.stdout`, `.stderr`."""
+
+    def run(*arguments, stdin=None, env=None):
+        return CliRunner().invoke(
+            cli, list(map(str, arguments)), input=stdin, env=env, catch_exceptions=False
+        )
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """Public output of other people's clusters, which is not part of this repository."""
+    folder = os.environ.get("FABRICHECK_CORPUS")
+    if not folder:
+        pytest.skip("FABRICHECK_CORPUS is not set")
+    return Path(folder).resolve()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
