@@ -1,0 +1,185 @@
+"""The default output of `ibnetdiscover`, also with `--full` and `--grouping`.
+
+A switch's record describes both ends of each of its cables, so the graph comes from those records alone.
+The adapters' records repeat it, and serve to prove that the text is whole.
+"""
+
+from __future__ import annotations
+
+import re
+
+from fabricheck.formats.descriptions import host_and_device, is_aggregation_node
+from fabricheck.model.fabric import Adapter, Cable, Fabric, Switch, format_guid
+from fabricheck.model.wording import count, listing
+
+_GUID = r"([0-9a-fA-F]{16})"
+_PORT = r"\[(\d{1,3})\](?:\[ext \d+\])?"
+_RATE = r"(\d\d?x[\w?]+)"
+_RECORD = re.compile(rf'(Switch|Ca|Hca|Rt)[ \t]*\d+[ \t]*"[SHR]-{_GUID}"')
+_SWITCH = re.compile(rf'\nSwitch[ \t]*\d+[ \t]*"S-{_GUID}"[ \t]*(?:#[^"\n]*"(.*)")?(.*)')
+_LID = re.compile(r" lid (\d{1,5})\b")
+_TO_SWITCH = re.compile(rf'\n\[(\d{{1,3}})\][^"\n]*"S-(.{{16}})"\[(\d{{1,3}})\].*" +lid \d+ ?{_RATE}?')
+_TO_ADAPTER = re.compile(
+    rf'\n{_PORT}[ \t]*"H-{_GUID}"{_PORT}(?:\(([0-9a-fA-F]{{1,16}})\))?'
+    rf'[^"\n]*"(.*)" +lid (\d{{1,5}}) ?{_RATE}?'
+)
+_TO_ROUTER = re.compile(rf'\n{_PORT}[ \t]*"R-')
+_ADAPTER_RECORD = re.compile(rf'\n(?:Ca|Hca)[ \t]*\d+[ \t]*"H-{_GUID}"')
+_ADAPTER_PORT = re.compile(r'\n\[\d+\].*"[SH]-.*" +lid \d+')
+_INITIATOR = re.compile(r"# Initiated from node ([0-9a-f]{16}) port ([0-9a-f]{16})")
+_PORT_NUMBERS = {f"{number:0{width}}": number for number in range(1000) for width in (1, 2, 3)}
+_WHOLE_RATE = re.compile(r"lid \d+ \d+x(?:\wDR|\?\?\?)")
+_new = tuple.__new__  # a third of the cost of calling a named tuple's class
+
+
+def is_ibnetdiscover(text: str) -> bool:
+    return bool(_RECORD.search(text))
+
+
+def read_ibnetdiscover(text: str, source: str) -> Fabric:
+    text = _without_margin(text)
+    reader = _Reader()
+    headers = list(_SWITCH.finditer(text))
+    for header in headers:
+        guid, lid = int(header[1], 16), _LID.search(header[3])
+        reader.guids[header[1]] = guid
+        reader.switches[guid] = Switch(guid, (header[2] or "").strip(), int(lid[1]) if lid else 0)
+    ends = [header.start() for header in headers[1:]] + [len(text)]
+    # A switch that is listed twice, as in two runs in one capture, is taken from the later run.
+    records = {reader.guids[header[1]]: (header.end(), end) for header, end in zip(headers, ends)}  # noqa: B905
+    for guid, (start, end) in records.items():
+        next_record = text.find("\nvendid", start, end)
+        reader.read_switch(guid, text[start : end if next_record < 0 else next_record])
+    truncated = reader.missing_switches() or reader.missing_adapters(text) or _cut_last_line(text)
+    return Fabric(
+        source,
+        reader.switches,
+        reader.adapters,
+        reader.unique_cables(),
+        reader.aggregation_nodes,
+        truncated=truncated,
+        origin=_origin(text, reader),
+    )
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.guids: dict[str, int] = {}
+        self.switches: dict[int, Switch] = {}
+        self.adapters: list[Adapter] = []
+        self.adapter_nodes: set[str] = set()
+        self.aggregation_nodes = 0
+        self.cables: list[Cable] = []  # as seen from end a
+        self.echoes: list[tuple[int, int, int, int, str]] = []  # the same, as seen from end b
+        self.absent_switches: set[str] = set()
+        self.damaged: list[int] = []
+
+    def read_switch(self, guid: int, record: str) -> None:
+        if next_record := ("\nCa" in record or "\nHca" in record) and _ADAPTER_RECORD.search(record):
+            record = record[: next_record.start()]
+        read = self._read_cables(guid, record) + ('"H-' in record and self._read_adapters(guid, record))
+        if read != record.count("\n[") and read + len(_TO_ROUTER.findall(record)) < _port_lines(record):
+            self.damaged.append(guid)
+
+    def _read_cables(self, guid: int, record: str) -> int:
+        rows, numbers, guids = _TO_SWITCH.findall(record), _PORT_NUMBERS, self.guids
+        for port, peer_id, peer_port, rate in rows:
+            peer = guids.get(peer_id)
+            if peer is None:
+                self.absent_switches.add(peer_id)
+            elif guid < peer or (guid == peer and numbers[port] < numbers[peer_port]):
+                self.cables.append(_new(Cable, (guid, numbers[port], peer, numbers[peer_port], rate)))
+            else:
+                self.echoes.append((peer, numbers[peer_port], guid, numbers[port], rate))
+        return len(rows)
+
+    def _read_adapters(self, switch: int, record: str) -> int:
+        rows, numbers = _TO_ADAPTER.findall(record), _PORT_NUMBERS
+        for seat, node_id, port, port_id, description, lid, rate in rows:
+            if is_aggregation_node(description):
+                self.aggregation_nodes += 1
+                continue
+            node = int(node_id, 16)
+            guid = int(port_id, 16) if port_id else node + numbers[port]
+            host, device = host_and_device(description)
+            fields = (
+                guid,
+                host,
+                device,
+                switch,
+                numbers[seat],
+                rate,
+                int(lid),
+                numbers[port],
+                node,
+                description,
+            )
+            self.adapters.append(_new(Adapter, fields))
+            self.adapter_nodes.add(node_id)
+        return len(rows)
+
+    def unique_cables(self) -> list[Cable]:
+        if len(self.cables) == len(self.echoes) and not self.damaged:
+            return self.cables
+        by_first_end = {cable[:2]: Cable(*cable) for cable in (*self.echoes, *self.cables)}
+        return list(by_first_end.values())
+
+    def missing_switches(self) -> str:
+        if self.absent_switches:
+            absent = count(len(self.absent_switches), "switch", "switches")
+            guids = listing((f"0x{guid}" for guid in sorted(self.absent_switches)), 3)
+            return f"cables lead to {absent} with no record ({guids})"
+        if self.damaged:
+            names = listing((self.switches[guid].name for guid in self.damaged), 3)
+            return f"port lines are cut short or broken in the record of {names}"
+        if len(self.cables) != len(self.echoes):
+            return "some cables between switches are listed from one end only"
+        return ""
+
+    def missing_adapters(self, text: str) -> str:
+        recorded = set(_ADAPTER_RECORD.findall(text))
+        if absent := self.adapter_nodes - recorded:
+            first = format_guid(int(min(absent), 16))
+            return f"cables lead to {count(len(absent), 'adapter')} with no record, such as {first}"
+        if len(recorded) > len(self.adapter_nodes) + self.aggregation_nodes:
+            return "some adapters have a record but are on no switch that has one"
+        return ""
+
+
+def _port_lines(record: str) -> int:
+    """Lines that start like a port's; a shell prompt may start with a bracket too."""
+    return len(re.findall(r"\n\[\d{1,3}(?:\]|$)", record))
+
+
+def _cut_last_line(text: str) -> str:
+    last = max(text.rfind("\nCa"), text.rfind("\nHca"))
+    record = text[last:]
+    if last < 0 or not _ADAPTER_RECORD.match(record):
+        return ""
+    has_rates = _WHOLE_RATE.search(text, 0, 20_000)
+    whole = _ADAPTER_PORT.search(record) and (not has_rates or _WHOLE_RATE.search(record))
+    return "" if whole else "it ends in the middle of a record"
+
+
+def _without_margin(text: str) -> str:
+    """Undo an indent, a mail quote, or the `host: ` or time stamp that a wrapper puts before each line."""
+    first = _RECORD.search(text)
+    if not first:
+        return text
+    margin = text[text.rfind("\n", 0, first.start()) + 1 : first.start()]
+    if margin and len(margin) < 200:
+        shape = re.sub(r"\d+", r"\\d+", re.escape(margin.rstrip()))
+        text = re.sub(rf"(?m)^{shape}[ \t]*", "", text)
+    elif text.find("\n ", 0, 20_000) >= 0:
+        text = re.sub(r"\n[ \t]+", "\n", text)
+    return "\n" + text if _RECORD.match(text) else text
+
+
+def _origin(text: str, reader: _Reader) -> tuple[int, int] | None:
+    initiator = _INITIATOR.search(text, 0, 1_000_000)
+    if not initiator:
+        return None
+    guid = int(initiator[2], 16)
+    if guid in reader.switches:
+        return guid, 0
+    return next(((a.switch, a.switch_port) for a in reversed(reader.adapters) if a.guid == guid), None)
