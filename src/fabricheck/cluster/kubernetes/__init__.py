@@ -1,0 +1,1 @@
+"""Talking to a Kubernetes API server. Objects are plain dictionaries, as in a manifest."""
