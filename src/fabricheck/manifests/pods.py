@@ -1,0 +1,157 @@
+"""Reading and changing a pod template that is plain dicts and lists. A null field counts as absent."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from itertools import count
+from pathlib import PurePosixPath
+from typing import Any
+
+from fabricheck.model.codec import Json
+
+_GPU_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-).*|.*/v?gpu(\.shared)?|gpu\.intel\.com/.*")
+_MULTIPLES = {"": 1, "m": 1e-3, "k": 1e3}
+_MULTIPLES |= {unit: 1000**power for power, unit in enumerate("MGTPE", 2)}
+_MULTIPLES |= {unit + "i": 1024**power for power, unit in enumerate("KMGTPE", 1)}
+
+
+def dig(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def items(value: Any, *keys: str) -> list[Any]:
+    return dig(value, *keys) or []
+
+
+def ensure(owner: Json, key: str, empty: Any, *, before: str | None = None) -> Any:
+    """The field, made if need be; `before` puts a new one where people look for it."""
+    is_new = key not in owner
+    if owner.get(key) is None:
+        owner[key] = empty
+    if is_new and before in owner:
+        keys = list(owner)
+        for later in keys[keys.index(before) : -1]:
+            owner[later] = owner.pop(later)
+    return owner[key]
+
+
+def metadata(template: Json, field: str) -> Json:
+    """The template's `labels` or `annotations`, ready to be changed."""
+    found: Json = ensure(ensure(template, "metadata", {}, before="spec"), field, {})
+    return found
+
+
+def drop(owner: Json, key: str, unwanted: Collection[Any]) -> None:
+    """Take items out of a list, and the list too if that empties it."""
+    if unwanted:
+        owner[key] = [item for item in owner[key] if item not in unwanted]
+        if not owner[key]:
+            del owner[key]
+
+
+def unused_name(name: str, taken: Collection[Any]) -> str:
+    return next(one for n in count(1) if (one := name if n == 1 else f"{name}-{n}") not in taken)
+
+
+def all_containers(spec: Json) -> list[Json]:
+    return items(spec, "initContainers") + items(spec, "containers")
+
+
+def resources(container: Json) -> Json:
+    """What the container asks for, without what it sets to zero."""
+    asked = (dig(container, "resources", "requests") or {}) | (dig(container, "resources", "limits") or {})
+    return {name: amount for name, amount in asked.items() if amount is not None and quantity(amount) != 0}
+
+
+def gpu_count(container: Json) -> float | None:
+    """None where a placeholder or a claim hides the number."""
+    amounts = [amount for name, amount in resources(container).items() if _GPU_RESOURCE.fullmatch(name)]
+    return quantity(amounts[0]) if amounts else None
+
+
+def claims(spec: Json, container: Json) -> list[str]:
+    """For each of the container's dynamic resource claims, all the names that say what it is for."""
+    sources = {claim.get("name"): claim for claim in items(spec, "resourceClaims")}
+    return [
+        " ".join(map(str, [*claim.values(), *sources.get(claim.get("name"), {}).values()])).lower()
+        for claim in items(container, "resources", "claims")
+    ]
+
+
+def uses_gpus(spec: Json, container: Json) -> bool:
+    return any(map(_GPU_RESOURCE.fullmatch, resources(container))) or any(
+        "gpu" in claim for claim in claims(spec, container)
+    )
+
+
+def gpu_containers(spec: Json) -> list[Json]:
+    return [container for container in items(spec, "containers") if uses_gpus(spec, container)]
+
+
+def quantity(amount: Any) -> float | None:
+    """A Kubernetes quantity such as `8`, `500M` or `1Gi`; None for anything else."""
+    match = re.fullmatch(r"\+?((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)([a-zA-Z]*)", str(amount))
+    return float(match[1]) * _MULTIPLES[match[2]] if match and match[2] in _MULTIPLES else None
+
+
+def variable(container: Json, name: str) -> Json | None:
+    """The `env` entry that counts, which is the last of that name."""
+    return next((entry for entry in reversed(items(container, "env")) if entry.get("name") == name), None)
+
+
+def default_variables(container: Json, values: Mapping[str, str]) -> None:
+    for name, value in values.items():
+        if variable(container, name) is None:
+            ensure(container, "env", []).append({"name": name, "value": value})
+
+
+def within(path: Any, folder: Any) -> bool:
+    return PurePosixPath(str(path)).is_relative_to(str(folder))
+
+
+def mount_at(container: Json, path: str) -> Json | None:
+    """The mount that is exactly at `path`."""
+    mounts = items(container, "volumeMounts")
+    return next((one for one in mounts if str(one.get("mountPath")).rstrip("/") == path), None)
+
+
+def mount_over(container: Json, path: str) -> Json | None:
+    """The mount that `path` lies in."""
+    mounts = [one for one in items(container, "volumeMounts") if within(path, one.get("mountPath"))]
+    return max(mounts, key=lambda mount: len(str(mount["mountPath"])), default=None)
+
+
+def volume_of(spec: Json, mount: Json) -> Json:
+    return next((volume for volume in items(spec, "volumes") if volume.get("name") == mount.get("name")), {})
+
+
+def add_volume(spec: Json, name: str, source: Json) -> str:
+    """Returns the name that it got."""
+    mounts = [mount for container in all_containers(spec) for mount in items(container, "volumeMounts")]
+    name = unused_name(name, {one.get("name") for one in items(spec, "volumes") + mounts})
+    ensure(spec, "volumes", []).append({"name": name, **source})
+    return name
+
+
+def add_mount(container: Json, volume: str, path: str, **more: Any) -> None:
+    ensure(container, "volumeMounts", []).append({"name": volume, "mountPath": path, **more})
+
+
+def add_capabilities(container: Json, *names: str) -> None:
+    for name in names:
+        if not has_capability(container, name):
+            capabilities = ensure(ensure(container, "securityContext", {}), "capabilities", {})
+            ensure(capabilities, "add", []).append(name)
+
+
+def has_capability(container: Json, name: str) -> bool:
+    added = {str(one).upper() for one in items(container, "securityContext", "capabilities", "add")}
+    privileged = dig(container, "securityContext", "privileged") is True
+    return privileged or bool(added & {name, f"CAP_{name}", "ALL"})
+
+
+def command_line(container: Json) -> str:
+    return " ".join(map(str, items(container, "command") + items(container, "args")))
