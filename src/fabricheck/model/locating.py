@@ -3,13 +3,151 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from fabricheck.model.codec import Json
+from fabricheck.model.options import option
+from fabricheck.model.units import parse_duration
+
+PartKind = Literal["host", "adapter", "switch", "cable"]
+Symptom = Literal["failed", "slow"]
 
 
 @dataclass(frozen=True)
 class LocateOptions:
-    pass
+    routes: tuple[Path, ...] = option(
+        (), "Forwarding tables from dump_fts, to test and name each cable. Repeatable.", metavar="FILE"
+    )
+    probe: Literal["auto", "nccl", "gloo", "perftest"] = option(
+        "auto", "What measures a pair: NCCL where there are GPUs and else gloo, or ib_write_bw."
+    )
+    probe_timeout: float | None = option(
+        None,
+        "Give a pair up after this long.  [default: 60s; 10m for one round of a probe command]",
+        metavar="TIME",
+        parse=parse_duration,
+        minimum=1,
+    )
+    max_rounds: int = option(16, "Stop probing after this many rounds.", metavar="N", minimum=1, maximum=200)
+    min_slowdown: float | None = option(
+        None,
+        "Let parts pass that are within this percentage of their peers.  [default: 12; 50 on gloo]",
+        metavar="PERCENT",
+        minimum=1,
+        maximum=95,
+    )
+
+
+@dataclass(frozen=True)
+class Part:
+    kind: PartKind
+    name: str  # gpu01, gpu01/mlx5_0, a switch's description, or `leaf3:17 - spine0:4`
+    guid: str | None = None  # of an adapter's port or of a switch
+    ends: tuple[str, ...] = ()  # of a cable, as switch:port
+    end_guids: tuple[str, ...] = ()  # of a cable's switches, whose descriptions need not be unique
+    plugged_into: str = ""  # an adapter's switch:port
+
+    @property
+    def host(self) -> str | None:
+        return self.name.partition("/")[0] if self.kind in ("host", "adapter") else None
+
+    def to_json(self) -> Json:
+        return {
+            key: list(value) if isinstance(value, tuple) else value
+            for key, value in vars(self).items()
+            if value
+        }
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A confirmed fault and where it lies."""
+
+    culprit: Part | None  # None if the evidence cannot choose among the suspects
+    symptom: Symptom
+    share: float | None  # of its peers' speed; None if nothing came through
+    evidence: str
+    suspects: tuple[Part, ...] = ()
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Parts about which the probes say nothing, or too little."""
+
+    cause: Literal["no-routes", "unrouted", "hidden", "no-partner", "out-of-rounds"]
+    parts: tuple[Part, ...]
+
+
+@dataclass(frozen=True)
+class Reading:
+    src: str
+    dst: str
+    gb_s: float | None  # None: the pair failed
+    round: int = 0  # from 1; 0 in a campaign that was read from a file
+    test: str = ""  # in such a campaign, what sets it apart from unlike readings
+
+
+@dataclass(frozen=True)
+class AdapterSpeed:
+    """One cell of the host-by-rail map: the slower of an adapter's best send and best receive."""
+
+    host: str
+    device: str  # empty where hosts were probed as a whole
+    gb_s: float | None  # None: every probe failed
+    share: float | None  # of its peers' speed, so about 1 when healthy
+
+
+@dataclass(frozen=True)
+class PairTrouble:
+    """Bad pairs that no part explains."""
+
+    pattern: Literal["repeated", "one-off", "scattered", "split"]
+    symptom: Symptom
+    pairs: tuple[tuple[str, str], ...]
+    detail: str = ""
 
 
 @dataclass(frozen=True)
 class LocateEvidence:
-    pass
+    probe: str = ""  # nccl, gloo, perftest, command or results
+    rounds: int = 0
+    hosts: tuple[str, ...] = ()
+    knowledge: Literal["hosts", "topology", "routes"] = "hosts"  # how much of the fabric was known
+    faults: tuple[Fault, ...] = ()
+    unconfirmed: tuple[Part, ...] = ()  # still under suspicion when the rounds ran out
+    troubles: tuple[PairTrouble, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+    cleared: tuple[tuple[PartKind, int], ...] = ()  # how many parts of each kind carried a good probe
+    safe_hosts: tuple[str, ...] = ()
+    typical_gb_s: float | None = None  # of a healthy pair; None if no pair worked
+    line_gb_s: float | None = None  # of such a pair's links, where known
+    noise: float = 0.0  # the relative spread of healthy readings
+    least_slowdown: float = 0.0  # the smallest loss of speed, as a fraction, that would be blamed
+    notes: tuple[str, ...] = ()  # what was wrong with the topology or the routes
+    errors: tuple[str, ...] = ()  # what failed probes said
+    adapters: tuple[AdapterSpeed, ...] = ()
+    readings: tuple[Reading, ...] = ()
+
+    @property
+    def culprits(self) -> tuple[Part, ...]:
+        return tuple(fault.culprit for fault in self.faults if fault.culprit)
+
+    @property
+    def suspects(self) -> tuple[Part, ...]:
+        parts = [part for fault in self.faults for part in fault.suspects]
+        return tuple(dict.fromkeys([*parts, *self.unconfirmed]))
+
+    def summary(self) -> Json:
+        """The fields that `locate --format json` has beside the findings."""
+        return {
+            "rounds": self.rounds,
+            "culprits": [
+                {**fault.culprit.to_json(), "symptom": fault.symptom, "evidence": fault.evidence}
+                for fault in self.faults
+                if fault.culprit
+            ],
+            "suspects": [part.to_json() for part in self.suspects],
+            "uncovered": [{**part.to_json(), "cause": gap.cause} for gap in self.gaps for part in gap.parts],
+            "safe_hosts": list(self.safe_hosts),
+        }
