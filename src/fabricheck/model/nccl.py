@@ -2,9 +2,71 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+# Networks that move data between the GPU and the adapter without the host's TCP stack copying it.
+_RDMA_CLASS = ("ibext", "gib", "libfabric", "ofi", "efa", "fastrak", "tcpx", "ucx", "spcx", "roce", "rdma")
+
+
+def is_rdma_network(name: str | None) -> bool:
+    """Whether NCCL's name for a network (`IB`, `IBext_v8`, `AWS Libfabric`, `FasTrak`) is RDMA-class."""
+    lowered = (name or "").lower()
+    return lowered == "ib" or any(part in lowered for part in _RDMA_CLASS)
+
+
+def is_socket_network(name: str | None) -> bool:
+    return (name or "").lower() == "socket"
+
+
+@dataclass(frozen=True)
+class Quote:
+    source: str
+    line: int
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.line}: {self.text}"
+
+
+@dataclass(frozen=True)
+class Symptom:
+    """A line that tells of trouble. Repeats by one process about one peer and adapter are counted."""
+
+    kind: str  # the id of the finding that it leads to
+    quote: Quote
+    time: str = ""  # as MM-DD HH:MM:SS.fraction, since PyTorch prints no year
+    peer: str = ""  # the address or name of the other end
+    adapter: str = ""
+    details: dict[str, str] = field(default_factory=dict)
+    count: int = 1
 
 
 @dataclass(frozen=True)
 class NcclProcess:
-    pass
+    host: str  # empty where the log does not say
+    rank: int | None = None  # in its largest communicator
+    pid: int | None = None
+    source: str = ""
+    version: str | None = None  # without the CUDA suffix
+    network: str | None = None
+    adapters: tuple[str, ...] = ()  # offered to NCCL; interfaces when the network is Socket
+    roce_adapters: tuple[str, ...] = ()  # those of them that are RoCE
+    used_adapters: tuple[str, ...] = ()  # those that its channels were connected through
+    rates_gbit_s: dict[str, float] = field(default_factory=dict)  # by adapter, where logged
+    gpudirect: bool | None = None  # None: it connected no channel over the network
+    nranks: int | None = None
+    nnodes: int | None = None
+    ranks: tuple[int, ...] = ()  # several when one process drives several GPUs
+    communicators: tuple[str, ...] = ()  # the ids of the first few
+    initialised: bool | None = None  # False: a communicator was begun and never completed
+    addresses: tuple[str, ...] = ()
+    settings: dict[str, str] = field(default_factory=dict)
+    quotes: dict[str, Quote] = field(default_factory=dict)  # where version, network and so on were read
+    errors: tuple[Symptom, ...] = ()
+    notices: tuple[Symptom, ...] = ()  # lines that stop nothing but explain a quiet fault
+
+    @property
+    def label(self) -> str:
+        if self.rank is None:
+            return self.host or self.source
+        return f"rank {self.rank} on {self.host}" if self.host else f"rank {self.rank}"

@@ -1,0 +1,169 @@
+"""The lines in which NCCL, PyTorch, gloo, NVSHMEM and launchers tell of trouble."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+
+class Sighting(NamedTuple):
+    kind: str
+    fields: dict[str, str]
+    notice: bool = False  # the job carries on after it
+
+
+def _table(*rows: tuple[str, str]) -> list[tuple[str, re.Pattern[str]]]:
+    return [(kind, re.compile(pattern)) for kind, pattern in rows]
+
+
+_NOTICES = _table(
+    ("nccl.no-verbs-library", r"Failed to open libibverbs|libibverbs\.so\S*: cannot open"),
+    ("nccl.device-unopenable", r"Unable to open device (?P<adapter>[\w.-]+)"),
+    ("nccl.no-device", r"NET/IB ?: No device found"),
+    ("nccl.gpudirect-off", r"GPU Direct RDMA Disabled for HCA \d+ '(?P<adapter>[^']*)'"),
+    ("nccl.gpudirect-far", r"GPU Direct RDMA Disabled for GPU .*\(distance (?P<distance>\w+) > "),
+    ("nccl.link-event", r"async (?:\w+ )?event.*(?:port active|client rereg|[DMy] (?:table )?change|establ)"),
+    ("nccl.retrying", r"(?:ibv_modify_qp|[cC]onnect).*\bretrying\b"),
+)
+
+# The first match wins, so a specific line comes before the general one that would also match it.
+_ERRORS = _table(
+    ("nccl.port-down", r"async (?:\w+ )?event.*port error"),
+    ("nccl.access-violation", r"async (?:\w+ )?event.*(?:access violation|invalid request)"),
+    ("nccl.adapter-fault", r"async (?:\w+ )?event"),
+    ("nccl.qp-timeout", r"ibv_modify_qp failed.*(?:timed out|unreachable|No route)"),
+    ("nccl.gid-invalid", r"ibv_modify_qp failed.*(?:No such device|No data available|Cannot assign)"),
+    ("nccl.qp-rejected", r"ibv_modify_qp failed.*Invalid argument"),
+    ("nccl.qp-failed", r"ibv_modify_qp failed"),
+    ("nccl.gid-unreadable", r"failed in ncclIbRoceGetVersionNum"),
+    ("nccl.incompatible-devices", r"(?:connect|merge) incompatible devices|device is incompatible with"),
+    ("nccl.wrong-connection-type", r"socket\w*: wrong type \d+ != \d+"),
+    ("nccl.efa-unreachable", r"NET/OFI.*(?:Unable to insert remote address|Unreachable remote|Unresponsive)"),
+    ("nccl.memlock", r"(?P<call>ibv_(?:reg|create)_\w+) failed(?:.*Cannot allocate memory|\s*$)"),
+    ("nccl.registration-failed", r"ibv_reg_\w+ failed"),
+    ("nccl.shared-memory", r"posix_fallocate failed|(?:creating|attaching to) shared memory segment"),
+    ("nccl.shared-memory", r"failed to extend /dev/shm|Bus error.*shared memory"),
+    ("nccl.network-unavailable", r"Error: network (?P<network>.+?) not found|initialize any NET plugin"),
+    ("nccl.no-interface", r"no socket interface found|No IP interface found|Socket ?: no interface found"),
+    ("nccl.duplicate-gpu", r"Duplicate GPU detected|Multiple Ranks are using the same GPU"),
+    (
+        "nccl.size-mismatch",
+        r"[mM]essage truncated ?: receiv|collective mismatch|Detected mismatch between coll",
+    ),
+    ("nvshmem.no-peer-memory", r"neither nv_peer_mem,? or nvidia_peermem detected"),
+    ("nvshmem.ibgda-failed", r"init failed for (?:remote )?transport: IBGDA"),
+    ("job.no-topology-domains", r"no topology domains at level: (?P<label>[\w./-]+)"),
+    ("job.out-of-memory", r"CUDA out of memory|Cuda failure.*out of memory|Failed to CUDA (?:host )?c?alloc"),
+    ("job.out-of-memory", r"error: .*(?:oom[-_]kill event|Out Of Memory)|OOMKilled"),
+    ("job.time-limit", r"CANCELLED AT .* DUE TO (?P<reason>TIME LIMIT|PREEMPTION)"),
+    ("job.node-failure", r"DUE TO NODE FAILURE|error: Node failure on (?P<peer>[\w.-]+)"),
+    ("job.cuda-error", r"Cuda failure|CUDA error: |Test CUDA failure"),
+    (
+        "job.port-taken",
+        r"(?:failed to (?:listen|bind)|DistNetworkError).*(?:[aA]ddress already in use|EADDRINUSE)",
+    ),
+    ("gloo.connect-failed", r"connectFullMesh failed|Unable to (?:find address for|resolve hostname to a)\b"),
+    ("nccl.connect-refused", r"(?:socket|Net ).*[cC]onnect.*(?:Connection refused|connection abort)"),
+    (
+        "nccl.connect-failed",
+        r"(?:socket|Net ).*[cC]onnect.*(?:failed|timed out|No route|unreachable|exceeded)",
+    ),
+    ("gloo.peer-lost", r"gloo.*(?:Connection (?:closed|reset) by peer|Broken pipe|Socket closed)"),
+    ("gloo.timeout", r"gloo.*Timed out waiting|failed to pass monitoredBarrier"),
+    (
+        "nccl.peer-lost",
+        r"Connection closed by (?:remote )?peer|Call to (?:recv|send).*(?:reset by|Broken pipe)",
+    ),
+    ("torch.watchdog-timeout", r"Watchdog caught collective operation timeout"),
+    ("torch.watchdog-timeout", r"last enqueued (?:NCCL )?work: (?P<enqueued>-?\d+), last completed"),
+    ("torch.watchdog-stuck", r"watchdog got stuck|Heartbeat monitor timed out"),
+    (
+        "torch.rendezvous-failed",
+        r"Timed out after \d+ seconds waiting for clients|client socket has timed out",
+    ),
+    (
+        "torch.rendezvous-failed",
+        r"Timed out initializing process group|Rendezvous(?:Timeout|Connection)Error",
+    ),
+    (
+        "torch.store-lost",
+        r"store->get\(.*got error|DistStoreError|DistNetworkError|TCPStore.*(?:Value|recv) failed",
+    ),
+    ("nccl.internal-error", r"ncclInternalError|NCCL (?:error|failure).*internal error"),
+    ("nccl.failed", r"nccl(?:System|Remote|UnhandledCuda)Error|ncclInvalid(?:Usage|Argument)|NCCL error"),
+    ("nccl.failed", r"Test NCCL failure|NCCL communicator was aborted|DistBackendError"),
+)
+
+_COMPLETION = re.compile(r"Got completion .*?(?:with error |status=(?:\w+\()?)(\d{1,4})")
+# rdma-core's enum ibv_wc_status.
+_COMPLETION_KINDS = {
+    "1": "nccl.length-error",
+    "4": "nccl.protection-error",
+    "5": "nccl.flushed",
+    "9": "nccl.length-error",
+    "10": "nccl.protection-error",
+    "11": "nccl.protection-error",
+    "12": "nccl.retry-exceeded",
+}
+
+_DEATHS = [
+    re.compile(pattern)
+    for pattern in (
+        r"failed \(exitcode: -(?P<signal>\d+)\) local_rank: \d+ \(pid: (?P<pid>\d+)\)",
+        r"process (?P<rank>\d{1,9}) terminated with signal (?P<signal>\w+)",
+        r"srun: error: (?P<host>[\w.-]+): tasks? (?P<rank>\d{1,9})[\d,-]*: (?P<signal>Killed|Segm|Bus|Abort|Term)",
+        r"process rank (?P<rank>\d{1,9}) with PID \d+ on node (?P<host>[\w.-]+) exited on\s+signal (?P<signal>\d+)",
+    )
+]
+_SIGNALS = {
+    **dict.fromkeys(("9", "Killed"), "SIGKILL"),
+    **dict.fromkeys(("11", "Segm"), "SIGSEGV"),
+    **dict.fromkeys(("7", "Bus"), "SIGBUS"),
+    **dict.fromkeys(("6", "Abort"), "SIGABRT"),
+    **dict.fromkeys(("15", "Term"), "SIGTERM"),
+}
+_EXCEPTION = re.compile(r"\[rank\d+\]: ?(?:\w+\.)*\w*(?:Error|Exception)(?::|$)")
+
+_FIELDS = [
+    re.compile(pattern)
+    for pattern in (
+        r"(?:peer|[cC]onnect to|from) \[?(?P<peer>[\w.:%-]+?)\]?(?:<\d+>|(?<=\]):\d+)",
+        r"remote=\[(?P<peer>[\w.:%-]+)\]",
+        r"(?:\bhca|on dev) (?P<adapter>[\w.-]*\w)",
+        r"NET/IB ?: (?P<adapter>[\w.-]+):\d+ (?:Got )?async",
+        r"(?:localGid|local GID) (?P<local_gid>[0-9a-f]*:[0-9a-f:.]+)",
+        r"(?:remoteGids?|remote GID) ?(?P<remote_gid>[0-9a-f]*:[0-9a-f:.]+)",
+        r"SeqNum=(?P<sequence>\d+), OpType=(?P<operation>\w+)(?:, NumelIn=(?P<elements>\d+))?",
+    )
+]
+
+
+def recognise(text: str) -> Sighting | None:
+    """What one line, without NCCL's own prefix, is a sign of."""
+    if completion := _COMPLETION.search(text):
+        kind = _COMPLETION_KINDS.get(completion[1], "nccl.completion-error")
+        return Sighting(kind, {"status": completion[1], **_fields(text)})
+    for table in (_NOTICES, _ERRORS):
+        for kind, pattern in table:
+            if match := pattern.search(text):
+                return Sighting(kind, {**_fields(text), **_named(match)}, notice=table is _NOTICES)
+    return _death(text) or (Sighting("job.exception", {}) if _EXCEPTION.search(text) else None)
+
+
+def _death(text: str) -> Sighting | None:
+    for pattern in _DEATHS:
+        if match := pattern.search(text):
+            name = _SIGNALS.get(match["signal"], match["signal"])
+            # PyTorch aborts after an error, and launchers end the survivors with SIGTERM.
+            kind = "job.rank-stopped" if name in ("SIGABRT", "SIGTERM") else "job.rank-killed"
+            return Sighting(kind, {**_named(match), "signal": name})
+    return None
+
+
+def _fields(text: str) -> dict[str, str]:
+    matches = (pattern.search(text) for pattern in _FIELDS)
+    return {name: value for match in matches if match for name, value in _named(match).items()}
+
+
+def _named(match: re.Match[str]) -> dict[str, str]:
+    return {name: value for name, value in match.groupdict().items() if value}
