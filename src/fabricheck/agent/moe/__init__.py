@@ -1,0 +1,1 @@
+"""The MoE dispatch and combine benchmark."""

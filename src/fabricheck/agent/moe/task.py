@@ -1,0 +1,127 @@
+"""The MoE sweep: verify and time dispatch and combine for each shape."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from fabricheck.agent.collectives.timing import Call, Timer, Timing, captured
+from fabricheck.agent.context import TaskContext
+from fabricheck.agent.group import Group, process_group
+from fabricheck.agent.moe.checking import check_combine, check_dispatch, run_experts
+from fabricheck.agent.moe.kernels import choose_kernels
+from fabricheck.agent.moe.layer import Layer
+from fabricheck.agent.moe.workload import Workload
+from fabricheck.model.measurements import MoeDetail, Reading, WrongData
+from fabricheck.model.moe import MoeCase, MoeSweep
+from fabricheck.model.wording import count
+
+
+def run(context: TaskContext) -> None:
+    sweep = context.params(MoeSweep)
+    with process_group(context) as group:
+        context.checkpoint("compiling kernels")
+        bench = _Bench(context, group, sweep)
+        for index in range(len(sweep.cases)):
+            for reading in bench.measure(index):
+                context.emit("reading", reading)
+
+
+@dataclass(frozen=True)
+class _Half:
+    """Dispatch or combine."""
+
+    op: str
+    bytes: int
+    bytes_by_rank: list[int]
+    local: tuple[Call, Call]  # before and after the first exchange
+    exchanges: tuple[Call, ...]
+    waits_for_gpu: bool
+    wrong: WrongData | None
+
+
+class _Bench:
+    def __init__(self, context: TaskContext, group: Group, sweep: MoeSweep) -> None:
+        self._context = context
+        self._group = group
+        self._sweep = sweep
+        self._timer = Timer(group, sweep.pace, lambda: context.checkpoint(context.where()[2]))
+        self._kernels = choose_kernels(group.device)
+
+    def measure(self, index: int) -> Iterator[Reading]:
+        case = self._sweep.cases[index]
+        phase = f"MoE with {case.experts} experts and {count(case.tokens, 'token')}"
+        self._context.checkpoint(phase)
+        if self._group.rank == 0:
+            self._context.progress(phase)
+        layer = Layer(Workload(case, self._group.device), self._group.rank, self._kernels.steps)
+        for half in _verified_halves(layer):
+            whole, local, communication = self._time(half)
+            figures = (whole.time_us, whole.spread_us, whole.method, whole.iterations)
+            last, detail = index == len(self._sweep.cases) - 1, self._detail(case, half, local, communication)
+            yield Reading(half.op, index, self._group.rank, half.bytes, *figures, last, half.wrong, detail)
+
+    def _time(self, half: _Half) -> tuple[Timing, Timing, Timing]:
+        graphable, (before, after) = not half.waits_for_gpu, half.local
+        with ExitStack() as graphs:
+            if self._group.on_gpu and half.waits_for_gpu and self._sweep.pace.method != "eager":
+                before, after = (graphs.enter_context(captured(stage)) for stage in half.local)
+            stages = _in_turn(before, half.exchanges[0], after, *half.exchanges[1:])
+            whole = self._timer.time(stages, graphable=graphable)
+        local = self._timer.time(_in_turn(*half.local))
+        return whole, local, self._timer.time(_in_turn(*half.exchanges), graphable=graphable)
+
+    def _detail(self, case: MoeCase, half: _Half, local: Timing, communication: Timing) -> MoeDetail:
+        hosts, rank = self._sweep.host_numbers, self._group.rank
+        return MoeDetail(
+            experts=case.experts,
+            top_k=case.top_k,
+            hidden=case.hidden,
+            tokens=case.tokens,
+            dp_size=case.dp_size,
+            dtype=case.dtype,
+            routing=case.routing,
+            splits=case.splits,
+            copies="per-rank" if case.per_rank else "per-expert",
+            kernels=self._kernels.name,
+            local_us=local.time_us,
+            communication_us=communication.time_us,
+            wire_bytes=sum(half.bytes_by_rank) - half.bytes_by_rank[rank],
+            off_host_bytes=sum(size for host, size in zip(hosts, half.bytes_by_rank) if host != hosts[rank]),
+            fallback=self._kernels.fallback,
+        )
+
+
+def _verified_halves(layer: Layer) -> tuple[_Half, _Half]:
+    case = layer.case
+    _in_turn(layer.pack, layer.send, layer.unpack)()
+    dispatch = _Half(
+        "moe-dispatch",
+        case.dispatch_bytes,
+        layer.dispatch_bytes_by_rank(),
+        local=(layer.pack, layer.unpack),
+        exchanges=(layer.send,),
+        waits_for_gpu=case.splits == "exact",
+        wrong=check_dispatch(layer),
+    )
+    run_experts(layer)
+    _in_turn(layer.reduce, layer.reply, layer.combine, layer.share)()
+    combine = _Half(
+        "moe-combine",
+        case.combine_bytes,
+        layer.combine_bytes_by_rank(),
+        local=(layer.reduce, layer.combine),
+        exchanges=(layer.reply, layer.share),
+        waits_for_gpu=False,
+        wrong=check_combine(layer),
+    )
+    return dispatch, combine
+
+
+def _in_turn(*stages: Call) -> Call:
+    def call() -> None:
+        for stage in stages:
+            stage()
+
+    return call

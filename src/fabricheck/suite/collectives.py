@@ -1,0 +1,32 @@
+"""The collectives suite: six operations over a sweep of sizes."""
+
+from __future__ import annotations
+
+from fabricheck.diagnose.benchmarks import judge_collectives as judge
+from fabricheck.model.measurements import Reading, merge
+from fabricheck.model.plan import Shape
+from fabricheck.model.sweeps import Sweep, plan_sweep
+from fabricheck.runners.results import StepResult
+from fabricheck.suite.options import CheckOptions
+from fabricheck.suite.run import Run
+
+__all__ = ["collect", "judge", "record_readings", "refuse"]
+
+
+def refuse(options: CheckOptions, shape: Shape) -> None:
+    _sweep(options, shape)
+
+
+def collect(run: Run) -> None:
+    # Trees and in-network sums report more bus bandwidth than the links carry: only a ring can be judged.
+    ring = {"NCCL_ALGO": "Ring"} if len(run.hosts) > 1 and run.shape.on_gpu else {}
+    record_readings(run, run.on_ranks("collectives", _sweep(run.options, run.shape), env_defaults=ring))
+
+
+def record_readings(run: Run, result: StepResult) -> None:
+    measured = merge(result.records("reading", Reading), len(result.tasks), run.repeat)
+    run.record(measurements=(*run.evidence.measurements, *measured))
+
+
+def _sweep(options: CheckOptions, shape: Shape) -> Sweep:
+    return plan_sweep(options.sweep, shape, shared_gpus=options.target.ranks_per_gpu > 1)
