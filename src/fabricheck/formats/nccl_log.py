@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 
 from fabricheck.formats.launchers import Origin, split_prefix, time_of
@@ -25,6 +26,20 @@ def find_header(line: str) -> tuple[re.Match[str] | None, re.Match[str] | None]:
     """Where `NCCL INFO` or `NCCL WARN` stands in a line, and the `host:pid:thread [gpu]` before it."""
     mark = _MARK.search(line)
     return mark, mark and _HEADER.search(line, max(0, mark.start() - 300), mark.start())
+
+
+def before_nccl(line: str, hosts: Collection[str]) -> str:
+    """What another program had written on a line before NCCL broke into it."""
+    mark, header = find_header(line)
+    if not mark or not header:
+        version = _VERSION.search(line)
+        return "" if mark else line[: version.start() if version else LONGEST_LINE]
+    before = line[: header.start(1)]
+    if before.strip():
+        glued = (header[1].removesuffix(host) for host in hosts if header[1].endswith(host))
+        cell = min(glued, key=len, default=None)
+        before += cell if cell is not None else re.findall(r"^(?:[\d.]+|A)?", header[1])[0]
+    return re.sub(r"\[[\d: .-]+\] $", "", before)
 
 
 class LogReader:
@@ -74,20 +89,20 @@ class LogReader:
     def _read_nccl(
         self, log: ProcessLog, warns: bool, text: str, line: str, source: str, number: int
     ) -> None:
-        if not warns and log.read_info(text, lambda: _quote(source, number, text)):
+        if not warns and log.read_info(text, lambda: quote_line(source, number, text)):
             return
         if warns or text.startswith(_INFO_WITH_SYMPTOMS):
             sighting = recognise(text) or (Sighting("nccl.warning", {}) if warns else None)
             if sighting:
-                log.add(sighting, _quote(source, number, text), time_of(line))
+                log.add(sighting, quote_line(source, number, text), time_of(line))
 
     def _read_other(self, line: str, source: str, number: int) -> None:
         if version := _VERSION.search(line):
             origin = split_prefix(line)._replace(text="")
-            self._versions.setdefault((source, origin), _quote(source, number, line[version.start() :]))
+            self._versions.setdefault((source, origin), quote_line(source, number, line[version.start() :]))
         elif sighting := recognise(line):
             origin, fields = split_prefix(line), dict(sighting.fields)
-            quote = _quote(source, number, origin.text)
+            quote = quote_line(source, number, origin.text)
             # A launcher's report of a death is about the process that it names, not about the writer.
             if "signal" in fields:
                 rank, pid = (int(fields.pop(name)) if name in fields else None for name in ("rank", "pid"))
@@ -168,7 +183,7 @@ def _with_symptoms(process: NcclProcess, stray: NcclProcess) -> NcclProcess:
     return replace(process, errors=tuple(errors), notices=(*process.notices, *stray.notices))
 
 
-def _quote(source: str, number: int, text: str) -> Quote:
+def quote_line(source: str, number: int, text: str) -> Quote:
     text = " ".join(text.split())
     text = text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
     return Quote(source, number, _REDACTOR.text(text))
