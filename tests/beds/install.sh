@@ -12,7 +12,9 @@ PACKAGES=(
 )
 
 debian() {
-    if dpkg-query -W -f '${db:Status-Status}\n' "${PACKAGES[@]}" 2>&1 | grep -vx installed >/dev/null; then
+    local installed
+    installed=$(dpkg-query -W -f '${db:Status-Status}\n' "${PACKAGES[@]}" 2>/dev/null | grep -cx installed) || true
+    if ((installed < ${#PACKAGES[@]})); then
         apt-get update -qq
         DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${PACKAGES[@]}" >/dev/null
     fi

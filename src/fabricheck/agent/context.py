@@ -22,7 +22,8 @@ class TaskContext:
         self.task = task
         self.step = step
         self.address = address  # on which the other nodes reach this one
-        self.position = (0, "starting")
+        self.collectives_entered: Callable[[], int] = lambda: 0
+        self._position = (0, "starting")
         self._params = {**params, **task.params}
         self._send = send
         self._published: Json = {}
@@ -44,7 +45,12 @@ class TaskContext:
         All ranks of a group must pass the same checkpoints in the same order: when a group hangs, the
         ranks that are behind are the cause. A group that passes none for too long is stopped.
         """
-        self.position = (self.position[0] + 1, phase)
+        self._position = (self._position[0] + 1, phase)
+
+    def where(self) -> tuple[int, int, str]:
+        """Checkpoints passed, collectives entered and the current phase."""
+        passed, phase = self._position
+        return passed, self.collectives_entered(), phase
 
     def publish(self, key: str, value: Any) -> None:
         """Give a small value to every task of the group, through the controller."""

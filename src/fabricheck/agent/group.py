@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -26,6 +27,7 @@ class Group:
     rank: int
     world: int
     device: torch.device
+    store: dist.Store  # for agreeing on small things without using the network under test
 
     @property
     def on_gpu(self) -> bool:
@@ -45,15 +47,16 @@ def process_group(context: TaskContext) -> Iterator[Group]:
     """The default group of the task's ranks: NCCL if the task has a GPU, else gloo."""
     task = context.task
     device = torch.device("cpu") if task.gpu is None else torch.device("cuda", task.gpu)
-    group = Group(task.rank, task.world, device)
     backend, uuid = "gloo", None
-    if group.on_gpu:
+    if task.gpu is not None:
         torch.cuda.set_device(device)
         backend, uuid = "nccl", str(getattr(torch.cuda.get_device_properties(device), "uuid", "")) or None
     context.checkpoint("joining the group")
+    group = Group(task.rank, task.world, device, _store(context))
     dist.init_process_group(
-        backend, store=_store(context), rank=task.rank, world_size=task.world, timeout=_TORCH_TIMEOUT
+        backend, store=group.store, rank=task.rank, world_size=task.world, timeout=_TORCH_TIMEOUT
     )
+    context.collectives_entered = _sequence_number
     context.checkpoint("connecting to the other ranks")
     group.barrier()
     world, settings = dist.get_world_size(), communication_settings()
@@ -63,7 +66,17 @@ def process_group(context: TaskContext) -> Iterator[Group]:
     yield group
     context.checkpoint("leaving the group")
     group.barrier()
+    context.checkpoint("left the group")
+    context.collectives_entered = lambda: 0
     dist.destroy_process_group()
+
+
+def _sequence_number() -> int:
+    """In a hang, the rank that has entered the fewest collectives is the one that the others wait for."""
+    try:
+        return int(cast(Any, dist.group.WORLD)._get_sequence_number_for_group())
+    except (AttributeError, RuntimeError):
+        return 0
 
 
 def _store(context: TaskContext) -> dist.Store:

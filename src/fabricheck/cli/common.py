@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar, Union, get_args, get_origin
 
@@ -51,12 +51,15 @@ class _FieldOption(click.Option):
         return super().type_cast_value(ctx, value)
 
 
-def options_from(kind: type, section: str = "Options") -> Callable[[F], F]:
+def options_from(
+    kind: type, section: str = "Options", *, only: Sequence[str] = (), without: Sequence[str] = ()
+) -> Callable[[F], F]:
     """Add an option for each `option(...)` field of a dataclass; `build` reads them back."""
 
     def decorate(function: F) -> F:
         for field in reversed(dataclasses.fields(kind)):
-            if spec := field.metadata.get("option"):
+            spec = field.metadata.get("option")
+            if spec and field.name not in without and (field.name in only or not only):
                 function = _click_option(field, field_types(kind)[field.name], spec, section)(function)
         return function
 
@@ -68,7 +71,7 @@ def build(kind: type[T], values: Mapping[str, Any], **others: Any) -> T:
     given = {
         field.name: values[_parameter_name(field.name, field.metadata["option"])]
         for field in dataclasses.fields(kind)  # type: ignore[arg-type]
-        if "option" in field.metadata
+        if "option" in field.metadata and _parameter_name(field.name, field.metadata["option"]) in values
     }
     options = kind(**{**given, **others})
     validate(options)

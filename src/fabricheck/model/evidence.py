@@ -23,8 +23,10 @@ class Evidence:
     plan: Plan
     criteria: Criteria = field(default_factory=Criteria)
     suites: tuple[str, ...] = ()  # those asked for
+    begun: tuple[str, ...] = ()
     finished: tuple[str, ...] = ()  # those that ran to their end
     cpu_requested: bool = False
+    ranks_per_gpu: int = 1
     faults: tuple[Finding, ...] = ()  # what the runner or the agents reported about the run itself
     hosts: tuple[HostSurvey, ...] = ()
     layout: tuple[Task, ...] = ()  # the planned ranks
@@ -38,3 +40,11 @@ class Evidence:
     training: TrainingEvidence | None = None
     monitoring: MonitoringEvidence | None = None
     locate: LocateEvidence | None = None
+
+    @property
+    def on_gpu(self) -> bool:
+        return any(task.gpu is not None for task in self.layout)
+
+    @property
+    def rank_hosts(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(task.host for task in self.layout))

@@ -37,5 +37,6 @@ class Report:
     def to_json(self) -> Json:
         """What `--format json` prints and `report.json` holds."""
         fields = {name: value for name, value in vars(self).items() if name not in ("findings", "evidence")}
-        content = document(self.findings, **fields, evidence=self.evidence)
+        located = self.evidence.locate.summary() if self.evidence.locate else {}
+        content = document(self.findings, **fields, **located, evidence=self.evidence)
         return {**content, "measurements": content["evidence"].pop("measurements")}

@@ -47,7 +47,8 @@ class TaskEnd:
     ending: Ending
     detail: str = ""  # the error or the signal
     checkpoint: int = 0  # how many checkpoints it passed
-    phase: str = ""  # the name of the last one
+    collectives: int = 0  # how many it entered
+    phase: str = ""  # the name of the last checkpoint
     frozen: bool = False  # its process had stopped running altogether
     log: str = ""  # relative to the run directory
 
@@ -60,6 +61,7 @@ class StepOutcome:
     ends: tuple[TaskEnd, ...]
     timed_out: bool = False
     interrupted: bool = False
+    idle_s: float = 0.0  # how long the group that timed out had made no progress
 
     @property
     def ok(self) -> bool:

@@ -65,8 +65,14 @@ class Runner(Protocol):
     def follow(self) -> Sequence[Finding]:
         """Faults that end the run, as the scheduler sees them. Asked every second, so it must be quick."""
 
+    def explain(self, faults: Sequence[Finding]) -> Sequence[Finding]:
+        """The run's faults as the scheduler sees them: it alone knows why a node or a pod went away."""
+
     def collect(self, logs: Path) -> SchedulerEvidence | None:
         """Save the scheduler's own logs. Called once the supervisors were told to end, even after a fault."""
 
     def clean(self) -> None:
-        """Remove all that `start` made, however far it got. Raises CannotTell if something is left."""
+        """Remove all that `start` made, however far it got. Raises CannotTell if something is left.
+
+        With `Target.keep`, only what lives on this machine goes.
+        """

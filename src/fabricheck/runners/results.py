@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from fabricheck.model.codec import decode
@@ -16,7 +17,12 @@ class TaskResult:
     task: Task
     end: TaskEnd
     emitted: tuple[tuple[str, Any], ...]
-    output: str  # its standard output and error
+    log: Path
+
+    @property
+    def output(self) -> str:
+        """Its standard output and error."""
+        return self.log.read_text("utf-8", "replace") if self.log.exists() else ""
 
     @property
     def ok(self) -> bool:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from fabricheck.model.acceptance import EnvironmentOptions
 from fabricheck.model.benchmarks import MoeOptions, SweepOptions
 from fabricheck.model.criteria import Criteria
+from fabricheck.model.errors import InputError
 from fabricheck.model.locating import LocateOptions
+from fabricheck.model.measurements import COLLECTIVES
 from fabricheck.model.monitoring import MonitoringOptions
 from fabricheck.model.options import option
 from fabricheck.model.preflight import NodeOptions
@@ -51,3 +53,14 @@ class CheckOptions:
     training: TrainingOptions = field(default_factory=TrainingOptions)
     monitoring: MonitoringOptions = field(default_factory=MonitoringOptions)
     locate: LocateOptions = field(default_factory=LocateOptions)
+
+
+def for_benchmark(options: CheckOptions, op: str) -> CheckOptions:
+    """The options of a run that is that one benchmark and nothing else."""
+    if op == "moe":
+        return replace(options, suites=("moe",), auto_locate=False)
+    if op not in COLLECTIVES:
+        raise InputError(f"there is no benchmark {op!r}; choose from {', '.join(COLLECTIVES)} and moe")
+    return replace(
+        options, suites=("collectives",), sweep=replace(options.sweep, ops=(op,)), auto_locate=False
+    )

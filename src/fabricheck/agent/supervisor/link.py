@@ -1,0 +1,102 @@
+"""Connections between supervisors. Each side proves that it has the run's token without sending it."""
+
+from __future__ import annotations
+
+import asyncio
+import hmac
+import os
+import socket
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+
+from fabricheck.agent.wire import LINE_LIMIT, Message, pack, unpack
+
+_NONCE = 16
+_PROOF = 32
+_HANDSHAKE_S = 5.0
+_RETRY_S = 0.3
+_BROKEN = (OSError, EOFError, asyncio.TimeoutError)
+
+
+@dataclass(frozen=True)
+class Link:
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+
+    @property
+    def own_address(self) -> str:
+        return str(self.writer.get_extra_info("sockname")[0]).removeprefix("::ffff:")
+
+    def send(self, message: Message) -> None:
+        if not self.writer.is_closing():
+            self.writer.write(pack(message))
+
+
+async def messages(reader: asyncio.StreamReader) -> AsyncIterator[Message]:
+    """Until the stream ends or breaks."""
+    try:
+        while line := await reader.readline():
+            if message := unpack(line):
+                yield message
+    except OSError:
+        return
+
+
+def listen(address: str, ports: Sequence[int]) -> socket.socket:
+    """On the first free port; an empty address means every interface."""
+    both = not address and socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both or ":" in address else socket.AF_INET
+    for port in ports:
+        try:
+            return socket.create_server((address, port), family=family, dualstack_ipv6=both)
+        except OSError as error:
+            refusal = error
+    raise refusal
+
+
+async def admit(link: Link, token: str) -> bool:
+    """The listening side of the handshake."""
+
+    async def exchange() -> bool:
+        nonces = await link.reader.readexactly(_NONCE) + os.urandom(_NONCE)
+        link.writer.write(nonces[_NONCE:] + _proof(token, b"leader", nonces))
+        return hmac.compare_digest(await link.reader.readexactly(_PROOF), _proof(token, b"member", nonces))
+
+    try:
+        return await asyncio.wait_for(exchange(), _HANDSHAKE_S)
+    except _BROKEN:
+        return False
+
+
+async def dial(address: str, ports: Sequence[int], token: str, timeout_s: float) -> Link:
+    """Keep trying: the leader may not be up yet, nor its name in the DNS."""
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + timeout_s
+    while True:
+        for port in ports:
+            try:
+                return await asyncio.wait_for(_introduce(address, port, token), _HANDSHAKE_S)
+            except _BROKEN as error:
+                reason = str(error) or "no answer"
+            if clock() > deadline:
+                raise ConnectionError(f"cannot reach the leading node at {address} port {ports[0]}: {reason}")
+        await asyncio.sleep(_RETRY_S)
+
+
+async def _introduce(address: str, port: int, token: str) -> Link:
+    reader, writer = await asyncio.open_connection(address, port, limit=LINE_LIMIT)
+    try:
+        own = os.urandom(_NONCE)
+        writer.write(own)
+        nonces = own + await reader.readexactly(_NONCE)
+        if not hmac.compare_digest(await reader.readexactly(_PROOF), _proof(token, b"leader", nonces)):
+            raise ConnectionError("something else listens there")
+        writer.write(_proof(token, b"member", nonces))
+    except BaseException:
+        writer.close()
+        raise
+    return Link(reader, writer)
+
+
+def _proof(token: str, role: bytes, nonces: bytes) -> bytes:
+    return hmac.digest(token.encode(), role + nonces, "sha256")

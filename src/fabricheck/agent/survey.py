@@ -1,0 +1,83 @@
+"""What this host can run: Python, PyTorch, GPUs and memory."""
+
+from __future__ import annotations
+
+import os
+import platform
+import socket
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from fabricheck.agent.context import TaskContext
+from fabricheck.agent.settings import communication_settings
+from fabricheck.model.hosts import Gpu, HostSurvey
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def run(context: TaskContext) -> None:
+    survey = HostSurvey(
+        name=context.task.host,
+        hostname=socket.gethostname(),
+        python=platform.python_version(),
+        executable=sys.executable,
+        cpus=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
+        free_memory_bytes=free_memory_bytes(),
+        has_gpu_devices=has_gpu_devices(),
+        has_rdma=_has_rdma(),
+        settings=communication_settings(),
+    )
+    try:
+        survey = _with_torch(survey)
+        survey = replace(survey, gpus=_gpus())
+    except Exception as error:  # a broken installation or driver can raise anything
+        survey = replace(survey, torch_error=f"{type(error).__name__}: {error}")
+    context.emit("survey", survey)
+
+
+def has_gpu_devices() -> bool:
+    return any(Path("/dev").glob("nvidia[0-9]*")) or Path("/dev/kfd").exists()
+
+
+def free_memory_bytes() -> int:
+    """What the kernel could give, within the container's limit."""
+    free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, IndexError, ValueError):
+        free = int(Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]) * 1024
+    for limit in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError):
+            free = min(free, int(Path(limit).read_text()))
+    return free
+
+
+def _has_rdma() -> bool:
+    for state in Path("/sys/class/infiniband").glob("*/ports/*/state"):
+        with suppress(OSError):
+            if state.read_text().startswith("4") and (state.parents[2] / "device").exists():
+                return True
+    return False
+
+
+def _with_torch(survey: HostSurvey) -> HostSurvey:
+    import torch
+    import torch.distributed as dist
+
+    names = ("nccl", "gloo", "mpi") if dist.is_available() else ()
+    backends = tuple(name for name in names if getattr(dist, f"is_{name}_available")())
+    nccl = ".".join(map(str, torch.cuda.nccl.version()[:3])) if "nccl" in backends else None
+    return replace(
+        survey, torch=str(torch.__version__), cuda=torch.version.cuda, nccl=nccl, backends=backends
+    )
+
+
+def _gpus() -> tuple[Gpu, ...]:
+    import torch
+
+    gpus = []
+    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        properties = torch.cuda.get_device_properties(index)
+        free, total = torch.cuda.mem_get_info(index)
+        gpus.append(Gpu(properties.name, str(getattr(properties, "uuid", "")), total, free))
+    return tuple(gpus)

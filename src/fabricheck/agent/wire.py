@@ -1,0 +1,33 @@
+"""Messages between controller, supervisors and tasks: one versioned JSON object a line."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+PROTOCOL = 1
+LINE_LIMIT = 192 * 2**20
+HEARTBEAT_S = 1.0
+TOKEN_VARIABLE = "FABRICHECK_AGENT_TOKEN"
+
+Message = dict[str, Any]
+
+
+class ProtocolError(ValueError):
+    pass
+
+
+def pack(message: Message) -> bytes:
+    return json.dumps({"fabricheck": PROTOCOL, **message}, separators=(",", ":")).encode() + b"\n"
+
+
+def unpack(line: bytes) -> Message | None:
+    """None for a line that is not ours: container runtimes and login scripts print on the same stream."""
+    start = line.find(b'{"fabricheck":')
+    try:
+        message: Message = json.loads(line[start:]) if start >= 0 else {}
+    except ValueError:
+        return None
+    if message and message["fabricheck"] != PROTOCOL:
+        raise ProtocolError(f"the other side speaks protocol {message['fabricheck']!r}, this one {PROTOCOL}")
+    return message if "type" in message else None

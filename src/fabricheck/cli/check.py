@@ -1,0 +1,43 @@
+"""`fabricheck check`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from fabricheck.cli.common import Command, format_option, options_from, strict_option
+from fabricheck.cli.running import carry_out, check_options, runner_options, show
+from fabricheck.model.acceptance import EnvironmentOptions
+from fabricheck.model.benchmarks import MoeOptions, SweepOptions
+from fabricheck.model.criteria import Criteria
+from fabricheck.model.locating import LocateOptions
+from fabricheck.model.monitoring import MonitoringOptions
+from fabricheck.model.preflight import NodeOptions
+from fabricheck.model.training import TrainingOptions
+from fabricheck.suite.options import CheckOptions
+
+
+@click.command("check", cls=Command)
+@options_from(CheckOptions)
+@format_option("table", "json", "tap", "junit")
+@strict_option
+@options_from(Criteria, "Verdict")
+@runner_options
+@options_from(EnvironmentOptions, "Suite environment")
+@options_from(NodeOptions, "Suite node")
+@options_from(SweepOptions, "Suite collectives")
+@options_from(MoeOptions, "Suite moe")
+@options_from(TrainingOptions, "Suite training")
+@options_from(MonitoringOptions, "Suite monitoring")
+@options_from(LocateOptions, "Locator")
+def command(**values: Any) -> None:
+    """Qualify nodes for distributed training and give a verdict.
+
+    \b
+    Examples:
+      fabricheck check
+      fabricheck check --on slurm --nodes 16 --image train.sif --require-rdma
+      fabricheck check --on kubernetes --nodes 4 --image my/train:1 --suite node,collectives
+    """
+    show(carry_out(check_options(values), values, command="check"), values)

@@ -1,0 +1,84 @@
+"""What `check`, `bench` and `locate` share: the options that choose the runner, and the run itself."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+import click
+
+from fabricheck.cli.common import build, finish, options_from, print_json, progress
+from fabricheck.model.codec import document, encode, field_types
+from fabricheck.runners.kubernetes.options import KubernetesOptions
+from fabricheck.runners.slurm.options import SlurmOptions
+from fabricheck.runners.target import Target
+from fabricheck.suite.options import CheckOptions
+
+if TYPE_CHECKING:
+    from fabricheck.model.report import Report
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def runner_options(function: F) -> F:
+    decorators = [
+        click.option(
+            "--out",
+            type=click.Path(path_type=Path, file_okay=False),
+            metavar="DIR",
+            help="The run directory.  [default: a new one in ./fabricheck-runs]",
+        ),
+        click.option("--dry-run", is_flag=True, help="Print the plan, and start nothing."),
+        options_from(Target, "Where to run"),
+        options_from(SlurmOptions, "Slurm"),
+        options_from(KubernetesOptions, "Kubernetes"),
+    ]
+    for decorate in reversed(decorators):
+        function = decorate(function)
+    return function
+
+
+def check_options(values: Mapping[str, Any]) -> CheckOptions:
+    """From a command's keyword arguments. What the command does not offer keeps its default."""
+    kinds = field_types(CheckOptions).items()
+    parts = {name: build(kind, values) for name, kind in kinds if dataclasses.is_dataclass(kind)}
+    return build(CheckOptions, values, out=values["out"], **parts)
+
+
+def carry_out(
+    options: CheckOptions, values: Mapping[str, Any], *, command: str, suites: Sequence[str] | None = None
+) -> Report:
+    """Print the plan and run it. With `--dry-run`, exits after the plan."""
+    from fabricheck.report.terminal import plan_text
+    from fabricheck.suite.check import PlannedRun
+
+    planned = PlannedRun(options, command=command, suites=suites, progress=progress)
+    as_json = values["output_format"] == "json"
+    if values["dry_run"] and as_json:
+        print_json({**document([], plan=encode(planned.plan)), "verdict": "unknown"})
+    else:
+        progress(plan_text(planned.plan))
+    if values["dry_run"]:
+        if planned.plan.submission and not as_json:
+            click.echo(planned.plan.submission.rstrip("\n"))
+        raise click.exceptions.Exit(0)
+    return planned.execute()
+
+
+def show(report: Report, values: Mapping[str, Any]) -> NoReturn:
+    from fabricheck.report.junit import junit_xml
+    from fabricheck.report.tap import tap
+    from fabricheck.report.terminal import print_report
+
+    match values["output_format"]:
+        case "json":
+            print_json(report.to_json())
+        case "tap":
+            click.echo(tap(report), nl=False)
+        case "junit":
+            click.echo(junit_xml(report), nl=False)
+        case _:
+            print_report(report)
+    finish(report.findings, strict=values["strict"])

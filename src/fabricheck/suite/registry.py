@@ -1,0 +1,26 @@
+"""Every suite, in the order in which they run. `suite.run` says what a suite is."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from fabricheck.suite.options import CheckOptions
+
+STANDARD = ("environment", "scheduler", "node", "collectives", "moe", "training", "monitoring")
+BENCHMARKS = ("collectives", "moe", "engine")
+NEED_RANKS = (*BENCHMARKS, "training")
+
+
+def call(suite: str, hook: str, *arguments: Any, default: Any = None) -> Any:
+    """Call a suite's function, if it has it."""
+    function = getattr(import_module(f"fabricheck.suite.{suite}"), hook, None)
+    return function(*arguments) if function else default
+
+
+def chosen(options: CheckOptions) -> tuple[str, ...]:
+    if "all" in options.suites:
+        return STANDARD
+    if options.suites:
+        return tuple(suite for suite in STANDARD if suite in options.suites)
+    return tuple(suite for suite in STANDARD if call(suite, "applies", options, default=True))

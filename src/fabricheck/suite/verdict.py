@@ -1,0 +1,79 @@
+"""From evidence to a report. Pure, so that a saved run can be judged again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from fabricheck.diagnose.bandwidth import expected_busbw_gb_s, judge_bandwidth
+from fabricheck.diagnose.blame import blame
+from fabricheck.diagnose.ranks import judge_hosts, judge_ranks
+from fabricheck.diagnose.transport import judge_transport, transport_of
+from fabricheck.model.evidence import Evidence
+from fabricheck.model.findings import Finding, verdict_of, worst_first
+from fabricheck.model.report import Report
+from fabricheck.model.wording import count
+from fabricheck.suite import registry
+
+
+def judge(evidence: Evidence, *, command: str, started: str, duration_s: float) -> Report:
+    by_suite = {suite: _judge_suite(suite, evidence) for suite in evidence.suites}
+    findings = [*_judge_the_run(evidence), *(finding for found in by_suite.values() for finding in found)]
+    unfinished = [suite for suite in evidence.suites if suite not in evidence.finished]
+    if unfinished and verdict_of(findings) in ("pass", "warn"):
+        message = f"did not run to the end: {', '.join(unfinished)}"
+        findings.append(
+            Finding.unknown("run.incomplete", subject="run", message=message, fix="Run it again.")
+        )
+    tested = [s for s in evidence.finished if any(finding.level != "skip" for finding in by_suite.get(s, ()))]
+    ground = _ground_covered(evidence)
+    return Report(
+        command=command,
+        started=started,
+        duration_s=round(duration_s, 2),
+        evidence=evidence,
+        findings=tuple(worst_first(dict.fromkeys(findings))),
+        transport=transport_of(evidence),
+        tested=(*tested, *(name for name, covered in ground.items() if covered)),
+        not_tested=(
+            *(
+                suite
+                for suite in dict.fromkeys((*registry.STANDARD, *evidence.suites))
+                if suite not in tested
+            ),
+            *(name for name, covered in ground.items() if not covered),
+        ),
+        scope=_scope(evidence, tested, ground),
+        expected_busbw_gb_s=expected_busbw_gb_s(evidence),
+    )
+
+
+def _judge_suite(suite: str, evidence: Evidence) -> list[Finding]:
+    return list(registry.call(suite, "judge", evidence)) if suite in evidence.begun else []
+
+
+def _judge_the_run(evidence: Evidence) -> Iterator[Finding]:
+    yield from evidence.faults
+    if set(evidence.suites) & set(registry.NEED_RANKS):
+        yield from judge_hosts(evidence)
+    for step in evidence.steps:
+        yield from blame(step, run_failed=verdict_of(evidence.faults) == "fail")
+    yield from judge_ranks(evidence)
+    yield from judge_transport(evidence)
+    yield from judge_bandwidth(evidence)
+
+
+def _ground_covered(evidence: Evidence) -> dict[str, bool]:
+    ran = bool(evidence.ranks or evidence.measurements)
+    across_hosts = (ran and len(evidence.rank_hosts) > 1) or evidence.locate is not None
+    return {"gpu": ran and evidence.on_gpu, "network": across_hosts and evidence.plan.runner != "local"}
+
+
+def _scope(evidence: Evidence, tested: list[str], ground: dict[str, bool]) -> str:
+    where = count(len(evidence.hosts), "host")
+    if evidence.ranks or evidence.measurements:
+        ranks = count(len(evidence.layout), "GPU rank" if evidence.on_gpu else "CPU rank")
+        transport = transport_of(evidence)
+        where = f"{ranks} on {where}" + (f" over {transport}" if transport else "")
+    done = f"tested {', '.join(tested)} with {where}." if tested else "no suite ran to its end."
+    lacking = [name for name, key in (("GPU", "gpu"), ("network", "network")) if not ground[key]]
+    return done + (f" No {' or '.join(lacking)} was tested." if lacking else "")
