@@ -1,130 +1,152 @@
-"""Why a step failed: the ranks that were the cause, apart from those that only waited for them."""
+"""The host or adapter that a set of like errors has in common."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from fabricheck.model.findings import Finding
-from fabricheck.model.steps import StepOutcome, TaskEnd
-from fabricheck.model.wording import count, listing
+from fabricheck.model.nccl import NcclProcess, Symptom
+from fabricheck.model.wording import count, listing, natural
 
-# Ranks that were still moving when time ran out are slow, not stuck.
-_HUNG_S = 3.0
-
-
-def blame(step: StepOutcome, *, run_failed: bool = False) -> Iterator[Finding]:
-    """`run_failed`: a lost host or the scheduler already explains why ranks were killed or cut off."""
-    groups: dict[str, list[TaskEnd]] = {}
-    for end in step.ends:
-        groups.setdefault(end.group, []).append(end)
-    for ends in groups.values():
-        if run_failed:
-            yield from _errors(step, ends)
-        elif any(end.ending != "done" for end in ends):
-            yield from _blame_group(step, ends)
+_TIMEOUTS = ("torch.watchdog-timeout", "gloo.timeout")
+# These come from a rank that is itself well, about one that is gone.
+_ABOUT_THE_PEER = ("nccl.peer-lost", "gloo.peer-lost", "nccl.connect-refused", "job.node-failure")
 
 
-def _blame_group(step: StepOutcome, ends: Sequence[TaskEnd]) -> Iterator[Finding]:
-    direct = [*_crashes(step, ends), *_errors(step, ends)]
-    if direct or step.interrupted or any(end.ending == "lost" for end in ends):
-        yield from direct  # a lost host or an interruption is reported once, for the whole run
-        return
-    stopped = [end for end in ends if end.ending == "stopped"]
-    frozen = [end for end in stopped if end.frozen]
-    if frozen and (len(frozen) < len(ends) or len(ends) == 1):
-        yield from (_frozen(step, end, ends) for end in frozen)
-    elif cut_off := [end for end in ends if end.ending == "peer-error"]:
-        yield _cut_off(step, cut_off, ends)
-    elif step.idle_s >= _HUNG_S and any(end.checkpoint for end in ends):
-        yield _hang(step, stopped, ends)
+class Sighted(NamedTuple):
+    process: NcclProcess
+    symptom: Symptom
+
+
+class Blame(NamedTuple):
+    subject: str
+    reason: str = ""
+
+
+class Addresses:
+    """Who is behind the address, name or GID that an error gives for its peer."""
+
+    def __init__(self, processes: Sequence[NcclProcess]) -> None:
+        self._hosts: dict[str, set[str]] = {}
+        self._adapters: dict[str, str] = {}
+        for process in (process for process in processes if process.host):
+            for name in (process.host, *process.addresses):
+                self._hosts.setdefault(name, set()).add(process.host)
+            for error in process.errors:
+                if error.adapter and (gid := error.details.get("local_gid")):
+                    self._adapters[gid] = error.adapter
+
+    def host(self, peer: str) -> str:
+        peer = peer.removeprefix("::ffff:").partition("%")[0]
+        hosts = self._hosts.get(peer) or self._hosts.get(peer.partition(".")[0], set())
+        return next(iter(hosts)) if len(hosts) == 1 else peer
+
+    def adapter(self, gid: str) -> str:
+        return self._adapters.get(gid, "")
+
+
+def blame(alike: list[Sighted], processes: Sequence[NcclProcess], addresses: Addresses) -> Blame:
+    kind = alike[0].symptom.kind
+    if kind in _TIMEOUTS and (found := _straggler(alike, processes)):
+        return found
+    links = [_ends(one, addresses) for one in alike]
+    if kind in _ABOUT_THE_PEER and (found := _silent(alike, processes, addresses)):
+        return found
+    hosts = sorted({host for ends in links for host in ends}, key=natural)
+    if not hosts:
+        return Blame(listing(dict.fromkeys(one.process.label for one in alike), 3))
+    common = [host for host in hosts if all(host in ends for ends in links)]
+    if len(common) == 2:
+        return Blame(
+            " and ".join(_part(host, links) for host in common),
+            f"Every such error is between {common[0]} and {common[1]}; the log cannot say which end is at fault.",
+        )
+    if common:
+        part, others = _part(common[0], links), len(hosts) - 1
+        return Blame(
+            part, f"Every such error involves {part}, with {count(others, 'other host')}." * bool(others)
+        )
+    return _most_involved(hosts, links)
+
+
+def _ends(one: Sighted, addresses: Addresses) -> dict[str, str]:
+    """The hosts at the two ends of a failed connection, each with its adapter where that is known."""
+    symptom = one.symptom
+    ends = {addresses.host(symptom.peer): addresses.adapter(symptom.details.get("remote_gid", ""))}
+    ends[one.process.host] = symptom.adapter
+    ends.pop("", None)
+    return ends
+
+
+def _part(host: str, links: list[dict[str, str]]) -> str:
+    adapters = {ends[host] for ends in links if ends.get(host)}
+    return f"{host}/{adapters.pop()}" if len(adapters) == 1 else host
+
+
+def _most_involved(hosts: list[str], links: list[dict[str, str]]) -> Blame:
+    pairs = {frozenset(ends) for ends in links if len(ends) == 2}
+    ranking = Counter(host for pair in pairs for host in pair).most_common(2)
+    if ranking and ranking[0][1] >= max(3, 2 * ranking[1][1]) and 2 * ranking[0][1] > len(pairs):
+        part = _part(ranking[0][0], links)
+        return Blame(part, f"{part} is one end of {ranking[0][1]} of the {len(pairs)} failing host pairs.")
+    adapters = {adapter for ends in links for adapter in ends.values() if adapter}
+    if len(adapters) == 1:
+        reason = f"No one host is common to them, but all are on {adapters.pop()}: look at that rail."
     else:
-        yield Finding.unknown(
-            "run.deadline",
-            subject=step.name,
-            message=f"ran out of time after {step.duration_s:.0f} s, while {stopped[0].phase}",
-            fix="Raise --timeout, or run fewer suites or sizes.",
-        )
+        reason = "No one host is common to them: look for a setting or a switch that they share."
+    return Blame(listing(hosts, 3), reason)
 
 
-def _crashes(step: StepOutcome, ends: Sequence[TaskEnd]) -> Iterator[Finding]:
-    for end in ends:
-        if end.ending == "crashed":
-            hint = (
-                "SIGKILL usually means that memory ran out: see `dmesg`. " if "SIGKILL" in end.detail else ""
+def _silent(alike: list[Sighted], processes: Sequence[NcclProcess], addresses: Addresses) -> Blame | None:
+    """A rank that dies says nothing; those that lose it then fail, and are lost by others in turn."""
+    peers = list(dict.fromkeys(addresses.host(one.symptom.peer) for one in alike if one.symptom.peer))
+    quiet = [process for process in processes if not process.errors and process.host in peers]
+    if len(quiet) == 1:
+        return Blame(quiet[0].label, f"Others lost {quiet[0].label}, which logged no error of its own.")
+    reporters = {one.process.host for one in alike}
+    if silent := [peer for peer in peers if peer not in reporters]:
+        return Blame(listing(silent, 3), f"Others lost {listing(silent)}, which reported no such error.")
+    return None
+
+
+def _straggler(alike: list[Sighted], processes: Sequence[NcclProcess]) -> Blame | None:
+    """The ranks that time out are those that arrived. The fault is with one that did not."""
+    for detail, words in (
+        ("enqueued", "had begun fewer collectives"),
+        ("sequence", "was at an earlier collective"),
+    ):
+        reached = {
+            one.process.label: int(one.symptom.details[detail])
+            for one in alike
+            if detail in one.symptom.details
+        }
+        least = min(reached.values(), default=0)
+        behind = [label for label, number in reached.items() if number == least]
+        if behind and 2 * len(behind) <= len(reached):
+            return Blame(
+                listing(behind, 3),
+                f"{listing(behind)} {words} ({least}) than the others ({max(reached.values())}).",
             )
-            yield Finding.fail(
-                "rank.crashed",
-                subject=_name([end], ends),
-                message=f"{end.detail} during {_during(step, end)}",
-                fix=f"{hint}Its last output is in {end.log}.",
-            )
-
-
-def _errors(step: StepOutcome, ends: Sequence[TaskEnd]) -> Iterator[Finding]:
-    by_detail: dict[str, list[TaskEnd]] = {}
-    for end in ends:
-        if end.ending == "error":
-            by_detail.setdefault(end.detail, []).append(end)
-    for detail, alike in by_detail.items():
-        yield Finding.fail(
-            "rank.error",
-            subject=_name(alike, ends),
-            message=f"failed during {_during(step, alike[0])}: {detail}",
-            fix=f"The whole error is in {alike[0].log}.",
+    waiting = {
+        rank for one in alike for rank in (one.process.ranks or (one.process.rank,)) if rank is not None
+    }
+    labels = {rank: process.label for process in processes for rank in process.ranks}
+    world = max([process.nranks or 0 for process in processes] + [max(waiting, default=-1) + 1])
+    if 0 < world - len(waiting) <= len(waiting):
+        absent = [labels.get(rank, f"rank {rank}") for rank in range(world) if rank not in waiting]
+        return Blame(
+            listing(absent, 3), f"{count(len(waiting), 'rank')} waited; {listing(absent)} did not report it."
         )
+    return _odd_call(alike)
 
 
-def _frozen(step: StepOutcome, end: TaskEnd, ends: Sequence[TaskEnd]) -> Finding:
-    return Finding.fail(
-        "rank.frozen",
-        subject=_name([end], ends),
-        message=f"stopped running during {_during(step, end)}",
-        fix=f"Find what suspended it on {end.host}; `dmesg` shows a hung driver or file system.",
-    )
-
-
-def _cut_off(step: StepOutcome, cut_off: Sequence[TaskEnd], ends: Sequence[TaskEnd]) -> Finding:
-    first = min(cut_off, key=_position)
-    return Finding.fail(
-        "rank.unreachable",
-        subject=_name(cut_off, ends),
-        message=f"lost contact during {_during(step, first)}, though no process died: {first.detail}",
-        fix="Check the firewall and NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME, then run `fabricheck locate`.",
-    )
-
-
-def _hang(step: StepOutcome, stopped: Sequence[TaskEnd], ends: Sequence[TaskEnd]) -> Finding:
-    last = min(map(_position, stopped))
-    behind = [end for end in stopped if _position(end) == last]
-    stuck = f"no progress for {step.idle_s:.0f} s during {_during(step, behind[0])}"
-    if len(behind) < len(ends):
-        return Finding.fail(
-            "rank.stuck",
-            subject=_name(behind, ends),
-            message=f"made {stuck}, and kept {count(len(ends) - len(behind), 'other rank')} waiting",
-            fix=f"See {behind[0].log}, and `dmesg` and `nvidia-smi` on {behind[0].host}.",
-        )
-    return Finding.fail(
-        "rank.hang",
-        subject=_name(ends, ends),
-        message=f"made {stuck}, and no rank is behind the others",
-        fix="No traffic gets through: run `fabricheck locate`. If it is just slow, raise --stall-timeout.",
-    )
-
-
-def _position(end: TaskEnd) -> tuple[int, int]:
-    return end.checkpoint, end.collectives
-
-
-def _during(step: StepOutcome, end: TaskEnd) -> str:
-    return f"{step.name} ({end.phase})"
-
-
-def _name(some: Sequence[TaskEnd], ends: Sequence[TaskEnd]) -> str:
-    if len(ends) == 1:
-        return ends[0].host
-    return (
-        f"all {len(ends)} ranks"
-        if len(some) == len(ends)
-        else listing(f"{e.host} rank {e.rank}" for e in some)
-    )
+def _odd_call(alike: list[Sighted]) -> Blame | None:
+    calls: dict[str, list[str]] = {}
+    for one in alike:
+        if operation := one.symptom.details.get("operation"):
+            calls.setdefault(operation, []).append(one.process.label)
+    if len(calls) < 2:
+        return None
+    (odd, few), *_, (usual, _) = sorted(calls.items(), key=lambda item: len(item[1]))
+    return Blame(listing(few, 3), f"{listing(few)} called {odd} while others called {usual}.")
