@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fabricheck.diagnose.bandwidth import expected_busbw_gb_s, judge_bandwidth
-from fabricheck.diagnose.blame import blame
+from fabricheck.diagnose.failed_steps import blame
 from fabricheck.diagnose.ranks import judge_hosts, judge_ranks
 from fabricheck.diagnose.transport import judge_transport, transport_of
 from fabricheck.model.evidence import Evidence

@@ -1,0 +1,130 @@
+"""Why a step failed: the ranks that were the cause, apart from those that only waited for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from fabricheck.model.findings import Finding
+from fabricheck.model.steps import StepOutcome, TaskEnd
+from fabricheck.model.wording import count, listing
+
+# Ranks that were still moving when time ran out are slow, not stuck.
+_HUNG_S = 3.0
+
+
+def blame(step: StepOutcome, *, run_failed: bool = False) -> Iterator[Finding]:
+    """`run_failed`: a lost host or the scheduler already explains why ranks were killed or cut off."""
+    groups: dict[str, list[TaskEnd]] = {}
+    for end in step.ends:
+        groups.setdefault(end.group, []).append(end)
+    for ends in groups.values():
+        if run_failed:
+            yield from _errors(step, ends)
+        elif any(end.ending != "done" for end in ends):
+            yield from _blame_group(step, ends)
+
+
+def _blame_group(step: StepOutcome, ends: Sequence[TaskEnd]) -> Iterator[Finding]:
+    direct = [*_crashes(step, ends), *_errors(step, ends)]
+    if direct or step.interrupted or any(end.ending == "lost" for end in ends):
+        yield from direct  # a lost host or an interruption is reported once, for the whole run
+        return
+    stopped = [end for end in ends if end.ending == "stopped"]
+    frozen = [end for end in stopped if end.frozen]
+    if frozen and (len(frozen) < len(ends) or len(ends) == 1):
+        yield from (_frozen(step, end, ends) for end in frozen)
+    elif cut_off := [end for end in ends if end.ending == "peer-error"]:
+        yield _cut_off(step, cut_off, ends)
+    elif step.idle_s >= _HUNG_S and any(end.checkpoint for end in ends):
+        yield _hang(step, stopped, ends)
+    else:
+        yield Finding.unknown(
+            "run.deadline",
+            subject=step.name,
+            message=f"ran out of time after {step.duration_s:.0f} s, while {stopped[0].phase}",
+            fix="Raise --timeout, or run fewer suites or sizes.",
+        )
+
+
+def _crashes(step: StepOutcome, ends: Sequence[TaskEnd]) -> Iterator[Finding]:
+    for end in ends:
+        if end.ending == "crashed":
+            hint = (
+                "SIGKILL usually means that memory ran out: see `dmesg`. " if "SIGKILL" in end.detail else ""
+            )
+            yield Finding.fail(
+                "rank.crashed",
+                subject=_name([end], ends),
+                message=f"{end.detail} during {_during(step, end)}",
+                fix=f"{hint}Its last output is in {end.log}.",
+            )
+
+
+def _errors(step: StepOutcome, ends: Sequence[TaskEnd]) -> Iterator[Finding]:
+    by_detail: dict[str, list[TaskEnd]] = {}
+    for end in ends:
+        if end.ending == "error":
+            by_detail.setdefault(end.detail, []).append(end)
+    for detail, alike in by_detail.items():
+        yield Finding.fail(
+            "rank.error",
+            subject=_name(alike, ends),
+            message=f"failed during {_during(step, alike[0])}: {detail}",
+            fix=f"The whole error is in {alike[0].log}.",
+        )
+
+
+def _frozen(step: StepOutcome, end: TaskEnd, ends: Sequence[TaskEnd]) -> Finding:
+    return Finding.fail(
+        "rank.frozen",
+        subject=_name([end], ends),
+        message=f"stopped running during {_during(step, end)}",
+        fix=f"Find what suspended it on {end.host}; `dmesg` shows a hung driver or file system.",
+    )
+
+
+def _cut_off(step: StepOutcome, cut_off: Sequence[TaskEnd], ends: Sequence[TaskEnd]) -> Finding:
+    first = min(cut_off, key=_position)
+    return Finding.fail(
+        "rank.unreachable",
+        subject=_name(cut_off, ends),
+        message=f"lost contact during {_during(step, first)}, though no process died: {first.detail}",
+        fix="Check the firewall and NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME, then run `fabricheck locate`.",
+    )
+
+
+def _hang(step: StepOutcome, stopped: Sequence[TaskEnd], ends: Sequence[TaskEnd]) -> Finding:
+    last = min(map(_position, stopped))
+    behind = [end for end in stopped if _position(end) == last]
+    stuck = f"no progress for {step.idle_s:.0f} s during {_during(step, behind[0])}"
+    if len(behind) < len(ends):
+        return Finding.fail(
+            "rank.stuck",
+            subject=_name(behind, ends),
+            message=f"made {stuck}, and kept {count(len(ends) - len(behind), 'other rank')} waiting",
+            fix=f"See {behind[0].log}, and `dmesg` and `nvidia-smi` on {behind[0].host}.",
+        )
+    return Finding.fail(
+        "rank.hang",
+        subject=_name(ends, ends),
+        message=f"made {stuck}, and no rank is behind the others",
+        fix="No traffic gets through: run `fabricheck locate`. If it is just slow, raise --stall-timeout.",
+    )
+
+
+def _position(end: TaskEnd) -> tuple[int, int]:
+    return end.checkpoint, end.collectives
+
+
+def _during(step: StepOutcome, end: TaskEnd) -> str:
+    return f"{step.name} ({end.phase})"
+
+
+def _name(some: Sequence[TaskEnd], ends: Sequence[TaskEnd]) -> str:
+    if len(ends) == 1:
+        return ends[0].host
+    return (
+        f"all {len(ends)} ranks"
+        if len(some) == len(ends)
+        else listing(f"{e.host} rank {e.rank}" for e in some)
+    )
