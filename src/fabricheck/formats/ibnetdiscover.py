@@ -50,13 +50,14 @@ def read_ibnetdiscover(text: str, source: str) -> Fabric:
     for guid, (start, end) in records.items():
         next_record = text.find("\nvendid", start, end)
         reader.read_switch(guid, text[start : end if next_record < 0 else next_record])
-    truncated = reader.missing_switches() or reader.missing_adapters(text) or _cut_last_line(text)
+    recorded = set(_ADAPTER_RECORD.findall(text))
+    truncated = reader.missing_switches() or reader.missing_adapters(recorded) or _cut_last_line(text)
     return Fabric(
         source,
         reader.switches,
         reader.adapters,
         reader.unique_cables(),
-        reader.aggregation_nodes,
+        len(reader.aggregation_nodes & recorded),
         truncated=truncated,
         origin=_origin(text, reader),
     )
@@ -68,7 +69,7 @@ class _Reader:
         self.switches: dict[int, Switch] = {}
         self.adapters: list[Adapter] = []
         self.adapter_nodes: set[str] = set()
-        self.aggregation_nodes = 0
+        self.aggregation_nodes: set[str] = set()
         self.cables: list[Cable] = []  # as seen from end a
         self.echoes: list[tuple[int, int, int, int, str]] = []  # the same, as seen from end b
         self.absent_switches: set[str] = set()
@@ -97,7 +98,7 @@ class _Reader:
         rows, numbers = _TO_ADAPTER.findall(record), _PORT_NUMBERS
         for seat, node_id, port, port_id, description, lid, rate in rows:
             if is_aggregation_node(description):
-                self.aggregation_nodes += 1
+                self.aggregation_nodes.add(node_id)
                 continue
             node = int(node_id, 16)
             guid = int(port_id, 16) if port_id else node + numbers[port]
@@ -119,7 +120,7 @@ class _Reader:
         return len(rows)
 
     def unique_cables(self) -> list[Cable]:
-        if len(self.cables) == len(self.echoes) and not self.damaged:
+        if len(self.cables) == len(self.echoes) and set(self.cables).issuperset(self.echoes):
             return self.cables
         by_first_end = {cable[:2]: Cable(*cable) for cable in (*self.echoes, *self.cables)}
         return list(by_first_end.values())
@@ -136,12 +137,11 @@ class _Reader:
             return "some cables between switches are listed from one end only"
         return ""
 
-    def missing_adapters(self, text: str) -> str:
-        recorded = set(_ADAPTER_RECORD.findall(text))
+    def missing_adapters(self, recorded: set[str]) -> str:
         if absent := self.adapter_nodes - recorded:
             first = format_guid(int(min(absent), 16))
             return f"cables lead to {count(len(absent), 'adapter')} with no record, such as {first}"
-        if len(recorded) > len(self.adapter_nodes) + self.aggregation_nodes:
+        if self.switches and recorded - self.adapter_nodes - self.aggregation_nodes:
             return "some adapters have a record but are on no switch that has one"
         return ""
 

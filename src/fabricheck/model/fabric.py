@@ -57,9 +57,11 @@ class Adapter(NamedTuple):
     @property
     def name(self) -> str:
         """`gpu01/mlx5_0`, with `:2` for a second port, and the GUID in place of what is not known."""
-        device = self.device + (f":{self.port}" if self.port > 1 else "")
-        known = device if self.device else format_guid(self.guid)
-        return f"{self.host}/{known}" if self.host else format_guid(self.guid)
+        if not self.host:
+            return format_guid(self.guid)
+        if self.device:
+            return f"{self.host}/{self.device}" + (f":{self.port}" if self.port > 1 else "")
+        return f"{self.host}/{format_guid(self.guid)}" if self.guid > 0 else self.host
 
 
 class Cable(NamedTuple):
@@ -108,6 +110,8 @@ class Fabric:
     origin: tuple[int, int] | None = None
     # Tier of each switch (1 is a leaf) where the source states it and not merely implies it.
     stated_levels: dict[int, int] = field(default_factory=dict)
+    # The source covers one subnet, so all hosts reach each other even if it omits the upper switches.
+    one_subnet: bool = False
 
     @cached_property
     def hosts(self) -> dict[str, list[Adapter]]:
@@ -146,6 +150,13 @@ class Fabric:
     def port_name(self, switch: int, port: int) -> str:
         """`leaf3:17`, or the switch alone where the source has no port numbers."""
         return f"{self.switch_names[switch]}:{port}" if port else self.switch_names[switch]
+
+
+def stand_in_guid(*names: object) -> int:
+    """A negative number for a part whose source gives no GUID, the same for the same names."""
+    from hashlib import blake2b
+
+    return -1 - int.from_bytes(blake2b(ascii(names).encode(), digest_size=7).digest(), "big")
 
 
 def format_guid(guid: int) -> str:

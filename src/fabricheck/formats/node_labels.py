@@ -1,0 +1,88 @@
+"""Kubernetes node lists, and the labels in which platforms state where a node is."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+TORSET_LABEL = "ib/torset"
+GUIDS_ANNOTATION = "ib/hca-guids"
+_MOST_TIERS = 16
+_UNKNOWN_VALUES = ("", "no-imds-data")
+_TABLE_ROW = re.compile(r"^(\S+)[ \t].*[ \t]([\w./-]+=\S*)[ \t]*$", re.MULTILINE)
+
+
+def tier_label(tier: int) -> str:
+    """Our own label for a tier; tier 1 is the torset."""
+    return TORSET_LABEL if tier == 1 else f"ib/tier-{tier}"
+
+
+@dataclass(frozen=True)
+class Scheme:
+    platform: str
+    keys: tuple[str, ...]  # nearest the node first
+    island_key: str = ""  # nodes that differ in it have no RDMA path between them
+
+
+def _scheme(platform: str, prefix: str, *suffixes: object, island: str = "") -> Scheme:
+    return Scheme(platform, tuple(f"{prefix}{suffix}" for suffix in suffixes), island and prefix + island)
+
+
+NVLINK_SCHEMES = (
+    _scheme("NVLink", "nvidia.com/", "gpu.clique"),
+    _scheme("NVLink", "accelerator.topograph.run/", "domain"),
+    _scheme("NVLink", "network.topology.nvidia.com/", "accelerator"),
+    _scheme("NVLink", "ds.coreweave.com/", "nvlink.domain"),
+)
+SWITCH_SCHEMES = (
+    Scheme("fabricheck", tuple(tier_label(tier) for tier in range(1, _MOST_TIERS))),
+    _scheme("topograph", "fabric.topograph.run/tier-", *range(_MOST_TIERS)),
+    _scheme("topograph", "network.topology.nvidia.com/", "leaf", "block", "spine", "core", "datacenter"),
+    _scheme("GKE", "cloud.google.com/gce-topology-", "subblock", "block"),
+    _scheme("EKS", "topology.k8s.aws/network-node-layer-", *range(_MOST_TIERS, 0, -1)),
+    _scheme("OCI", "oci.oraclecloud.com/rdma.", "local_block_id", "network_block_id", "hpc_island_id"),
+    _scheme("CoreWeave", "backend.coreweave.cloud/", "leafgroup", "superpod", "fabric", island="fabric"),
+    _scheme("CoreWeave", "ib.coreweave.cloud/", "leafgroup", "superpod", "fabric", island="fabric"),
+    _scheme("Nebius", "topology.nebius.com/", "tier-1", "tier-2", "gpu-cluster-id", island="gpu-cluster-id"),
+)
+
+
+def nodes_in(document: Any) -> list[Mapping[str, Any]] | None:
+    """The nodes of a `List`, a `NodeList`, a plain list or one `Node`; None for any other document."""
+    items = document.get("items", [document]) if isinstance(document, dict) else document
+    if not isinstance(items, list):
+        return None
+    nodes = [
+        item
+        for item in items
+        if isinstance(item, dict) and item.get("kind", "Node") == "Node" and metadata(item).get("name")
+    ]
+    return nodes if nodes or (isinstance(document, dict) and not items) else None
+
+
+def nodes_in_table(text: str) -> list[Mapping[str, Any]] | None:
+    """The nodes of `kubectl get nodes --show-labels`."""
+    if "kubernetes.io/hostname=" not in text:
+        return None
+    return [
+        {"metadata": {"name": name, "labels": dict(pair.partition("=")[::2] for pair in labels.split(","))}}
+        for name, labels in _TABLE_ROW.findall(text)
+    ]
+
+
+def metadata(node: Mapping[str, Any]) -> Mapping[str, Any]:
+    found = node.get("metadata")
+    return found if isinstance(found, Mapping) else {}
+
+
+def labels_by_node(nodes: Iterable[Mapping[str, Any]]) -> dict[str, dict[str, str]]:
+    """Each node's labels, without those that say that the value is not known."""
+    labelled = {}
+    for node in nodes:
+        labels = metadata(node).get("labels")
+        pairs = labels.items() if isinstance(labels, Mapping) else ()
+        known = {str(key): str(value) for key, value in pairs if value not in (None, *_UNKNOWN_VALUES)}
+        labelled[str(metadata(node).get("name"))] = known
+    return labelled

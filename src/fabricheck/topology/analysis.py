@@ -1,0 +1,131 @@
+"""From the port-level graph to torsets and the tiers above them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from os.path import commonprefix
+
+from fabricheck.model.errors import InputError
+from fabricheck.model.fabric import Adapter, Fabric
+from fabricheck.model.wording import count, natural
+from fabricheck.topology.domains import Topology, name_tiers
+from fabricheck.topology.identity import named_by_guid, without_cloned_names
+from fabricheck.topology.levels import components, switch_levels
+from fabricheck.topology.majority import Group, group_by_majority
+from fabricheck.topology.roles import select_hosts, service_hosts
+from fabricheck.topology.subnets import compute_and_others
+
+MOST_TIERS = 16
+
+
+def analyse(
+    fabrics: Sequence[Fabric], *, guids: Mapping[int, str] | None = None, hosts: str | None = None
+) -> Topology:
+    """`guids` maps port GUIDs to hosts. `hosts`, a host list with wildcards, names the only ones to keep."""
+    fabric, others = compute_and_others([_identified(fabric, guids or {}) for fabric in fabrics])
+    if hosts and fabric.hosts:
+        chosen, service = select_hosts(fabric.hosts, hosts), frozenset[str]()
+        ignored = fabric.hosts.keys() - chosen
+    else:
+        chosen = set(fabric.hosts)
+        ignored = set(service := service_hosts({host: len(cards) for host, cards in fabric.hosts.items()}))
+    names = sorted(chosen, key=lambda host: (host in service, natural(host)))
+    levels = switch_levels(fabric, ignored)
+    compute = len(names) - len(service)
+    torsets = _torsets(fabric, names, compute)
+    keys = _tier_keys(fabric, levels, torsets, sum(group.members[0] < compute for group in torsets))
+    paths = {
+        names[member]: path for group, path in zip(torsets, keys, strict=True) for member in group.members
+    }
+    tiers = name_tiers({host: paths[host] for host in names})
+    return Topology(
+        tiers,
+        sources=tuple(fabric.source for fabric in fabrics),
+        service_hosts=service,
+        fabric=fabric,
+        other_fabrics=tuple(others),
+        levels=levels,
+        leaves={name: tuple(sorted(group.switches)) for name, group in zip(tiers[0], torsets, strict=True)},
+        unplaced_hosts=tuple(sorted(set((guids or {}).values()) - fabric.hosts.keys(), key=natural)),
+        truncations={fabric.source: fabric.truncated for fabric in fabrics if fabric.truncated},
+    )
+
+
+def _identified(fabric: Fabric, guids: Mapping[int, str]) -> Fabric:
+    if not fabric.switches:
+        raise InputError(
+            f"{fabric.source} shows no switch, so there is no topology. Unless it is truncated, "
+            "the port that the tool ran on is down or cabled straight to another adapter; "
+            "check ibstat, and run the tool on another device."
+        )
+    if fabric.one_subnet and not guids and not fabric.hosts:
+        raise InputError(
+            f"{fabric.source} lists {count(len(fabric.adapters), 'GUID')} and no host names; "
+            "say which host has which with --guids FILE"
+        )
+    return without_cloned_names(named_by_guid(fabric, guids) if guids else fabric, guids)
+
+
+def _torsets(fabric: Fabric, hosts: list[str], compute: int) -> list[Group]:
+    adapters = [fabric.hosts[host] for host in hosts]
+    return group_by_majority(
+        [tuple(sorted([adapter.switch for adapter in cards])) for cards in adapters],
+        bystanders=range(compute, len(hosts)),
+        untidiness=lambda host: _untidiness(fabric, adapters[host]),
+    )
+
+
+def _untidiness(fabric: Fabric, adapters: list[Adapter]) -> tuple[int, int]:
+    """A host that was cabled to plan has one port number on leaves with similar names."""
+    leaves = [fabric.switches[adapter.switch].description for adapter in adapters]
+    return len({adapter.switch_port for adapter in adapters}), -len(commonprefix(leaves))  # noqa: RUF071
+
+
+def _tier_keys(fabric: Fabric, levels: dict[int, int], torsets: list[Group], compute: int) -> list[list[int]]:
+    """For each torset, its own number and that of its domain in each tier above."""
+    keys = [[number] for number in range(len(torsets))]
+    domains = torsets
+    for level in range(2, min(max(levels.values()), MOST_TIERS - 1) + 1):
+        if len(domains) < 2:
+            break
+        domains = _next_tier(fabric, levels, level, domains, compute)
+        compute = sum(group.members[0] < compute for group in domains)
+        parents = {member: number for number, group in enumerate(domains) for member in group.members}
+        for path in keys:
+            path.append(parents[path[-1]])
+    islands = _islands(fabric, domains) if len(domains) > 1 else []
+    if len(set(islands)) < len(islands):
+        for path in keys:
+            path.append(islands[path[-1]])
+    return keys
+
+
+def _next_tier(
+    fabric: Fabric, levels: dict[int, int], level: int, domains: list[Group], compute: int
+) -> list[Group]:
+    """Domains are grouped by the switches above them just as hosts are by their leaves."""
+    of_level = {switch for switch, its_level in levels.items() if its_level == level}
+    wirings = []
+    for domain in domains:
+        reached = chain(domain.switches, *map(fabric.neighbours.__getitem__, domain.switches))
+        wirings.append(tuple(sorted(filter(of_level.__contains__, reached))))
+    # A domain with no switch of this level stays by itself, and may meet the others higher up.
+    wirings = [
+        wiring or tuple(sorted(domain.switches)) for wiring, domain in zip(wirings, domains, strict=True)
+    ]
+    return group_by_majority(wirings, bystanders=range(compute, len(domains)))
+
+
+def _islands(fabric: Fabric, domains: list[Group]) -> list[int]:
+    """A number for each domain, the same for those that have any path between them."""
+    if fabric.one_subnet:
+        return [0] * len(domains)
+    part_of = {switch: number for number, part in enumerate(components(fabric)) for switch in part}
+    island_of: dict[int, int] = {}
+    islands = []
+    for domain in domains:
+        parts = {part_of[switch] for switch in domain.switches}
+        islands.append(min((island_of[part] for part in parts if part in island_of), default=len(islands)))
+        island_of.update(dict.fromkeys(parts - island_of.keys(), islands[-1]))
+    return islands

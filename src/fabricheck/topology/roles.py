@@ -1,0 +1,64 @@
+"""Telling the hosts that train from login, storage and management hosts."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+
+from fabricheck.formats.hostlist import expand
+from fabricheck.model.errors import InputError
+
+_NUMBERS = re.compile(r"(?<=vmss)[0-9a-z]{6}|[0-9]+")  # AKS counts in base 36
+_SERVICE_WORD = re.compile(
+    r"ufm|login|mgmt|manage|admin|bastion|storage|lustre|gpfs|beegfs|weka|opensm"
+    r"|(?<![a-z])(?:head|headnode|oss|mds|mgs|nfs|nsd|dtn|stor|cache|gw|gateway|ctl|sm)(?![a-z])",
+    re.IGNORECASE,
+)
+_MOST_SERVICE_RAILS = 2
+
+
+def family(host: str) -> str:
+    """What the names of like hosts have in common: `gpu#` for gpu01."""
+    return _NUMBERS.sub("#", host)
+
+
+def usual_rails(rails: Iterable[int]) -> int:
+    """The number of adapters in a host that accounts for the most adapters."""
+    hosts = Counter(rails)
+    return max(hosts, key=lambda number: (number * hosts[number], number), default=0)
+
+
+def service_hosts(rails: Mapping[str, int]) -> frozenset[str]:
+    """Hosts with one or two adapters that are named for a service, or unlike the hosts that have more.
+
+    A host named like the well-connected ones is one of them with cables missing, and must be reported.
+    """
+    small = [host for host, number in rails.items() if number <= _MOST_SERVICE_RAILS]
+    if not small:
+        return frozenset()
+    named = {host for host in small if _SERVICE_WORD.search(host.partition(".")[0])}
+    if len(named) == len(rails):
+        return frozenset()
+    usual = usual_rails(number for host, number in rails.items() if host not in named)
+    families = Counter(
+        family(host) for host, number in rails.items() if number >= usual and host not in named
+    )
+    if 2 * len(families) > families.total() > 2:  # random names say nothing about a host
+        return frozenset(named)
+    return frozenset(named.union(host for host in small if family(host) not in families))
+
+
+def select_hosts(hosts: Iterable[str], selection: str) -> set[str]:
+    """Those that a host list names, in which `*` and `?` are wildcards."""
+    items = set(expand(selection))
+    patterns = [item for item in items if "*" in item or "?" in item]
+    chosen = {
+        host
+        for host in hosts
+        if host in items or host.partition(".")[0] in items or any(fnmatchcase(host, p) for p in patterns)
+    }
+    if not chosen:
+        raise InputError(f"--hosts {selection!r:.80} matches no host of the topology")
+    return chosen
