@@ -3,35 +3,62 @@
 from __future__ import annotations
 
 import io
+import re
 import zipfile
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
 _ROOT = Path(__file__).parent.parent
+_IMPORT = re.compile(r"^ *from fabricheck\.([\w.]+) import ([\w, ]*)", re.MULTILINE)
+
+# Python's zip importer compiles a module once to learn its file name and again to run it.
+_MAIN = """\
+import sys, zipimport
+zipimport.zipimporter.get_filename = (
+    lambda self, name, original=zipimport.zipimporter.get_filename: original(self, name)
+    if self.archive != sys.path[0]
+    else "/".join([self.archive, *name.split(".")]) + ("/__init__.py" if self.is_package(name) else ".py")
+)
+if sys.version_info < (3, 9):
+    sys.exit("fabricheck needs Python 3.9 or later; this is " + sys.version.split()[0])
+from {entry} import main
+sys.exit(main(sys.argv[1:]))
+"""
 
 
 @cache
 def agent_zip() -> bytes:
     """The supervisor and every task; it also runs `detect` and `exec`."""
-    return _build(_sources("agent", "node", "model"), "fabricheck.agent.main")
+    sources = (path for package in ("agent", "node", "model") for path in (_ROOT / package).rglob("*.py"))
+    return _build(sources, "fabricheck.agent.main")
 
 
 @cache
 def detect_zip() -> bytes:
     """`detect` and `exec` alone."""
-    return _build(_sources("node", "model"), "fabricheck.node.command")
+    return _build(_imported_by(_ROOT / "node" / "command.py"), "fabricheck.node.command")
 
 
-def _sources(*packages: str) -> list[Path]:
-    return sorted(path for package in packages for path in (_ROOT / package).rglob("*.py"))
+def _imported_by(entry: Path) -> set[Path]:
+    """The module and all that it can import, directly or not."""
+    found, waiting = set(), [entry]
+    while waiting:
+        path = waiting.pop()
+        if path not in found and path.is_file():
+            found.add(path)
+            waiting.append(path.with_name("__init__.py"))
+            for module, names in _IMPORT.findall(path.read_text(encoding="utf-8")):
+                source = _ROOT.joinpath(*module.split("."))
+                waiting += [source.with_suffix(".py"), *(source / f"{name}.py" for name in names.split(", "))]
+    return found
 
 
 def _build(sources: Iterable[Path], entry: str) -> bytes:
     files = {
-        "__main__.py": f"import sys\nfrom {entry} import main\nsys.exit(main(sys.argv[1:]))\n".encode(),
+        "__main__.py": _MAIN.format(entry=entry).encode(),
         "fabricheck/__init__.py": b"",
-        **{path.relative_to(_ROOT.parent).as_posix(): path.read_bytes() for path in sources},
+        **{path.relative_to(_ROOT.parent).as_posix(): path.read_bytes() for path in sorted(sources)},
     }
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:

@@ -2,14 +2,161 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fabricheck.model.node import Detection, Port, Wanted
+from fabricheck.model.options import option
+from fabricheck.model.steps import StepOutcome
+
+Counters = dict[str, dict[str, int]]  # by port name, then by counter
 
 
 @dataclass(frozen=True)
 class NodeOptions:
-    pass
+    expect_hcas: int | None = option(None, "Fail a node with fewer compute ports.", metavar="N", minimum=1)
+    expect_rate: float | None = option(
+        None, "Fail a compute port that is slower, in Gb/s.", metavar="GBIT_S", minimum=1
+    )
+    expect_gpus: int | None = option(None, "Fail a node with fewer usable GPUs.", metavar="N", minimum=1)
+    socket_interface: Literal["routable", "rdma"] = option(
+        "routable", "For start-up and gloo: the routable interface, or the RDMA ports' netdevs."
+    )
+    node_root: str = option(
+        "/",
+        "Read each node's /sys, /proc and /dev below this directory. {host} stands for its name.",
+        metavar="DIR",
+    )
+
+
+@dataclass(frozen=True)
+class PreflightRequest:
+    """The parameters of a `node` task."""
+
+    root: str = "/"
+    wanted: Wanted = field(default_factory=Wanted)
+    readiness: bool = False
+    health: bool = False
+    gpus: tuple[str, ...] = ()  # UUIDs of those whose health matters
+
+
+@dataclass(frozen=True)
+class PcieLink:
+    owner: str  # an adapter's name, or `GPU` and its address
+    width: int
+    max_width: int
+    speed_gt_s: float = 0.0
+    max_speed_gt_s: float = 0.0
+
+    @property
+    def capacity_gbit_s(self) -> float:
+        return self.width * self.speed_gt_s * (0.8 if self.speed_gt_s < 8 else 128 / 130)
+
+
+@dataclass(frozen=True)
+class Verbs:
+    """What libibverbs says in this container."""
+
+    error: str = ""  # why the library does not load
+    mtus: dict[str, int] = field(default_factory=dict)  # the active MTU of each port that it can open
+
+
+@dataclass(frozen=True)
+class Readiness:
+    """What RDMA and GPUDirect need beside a working port. None: it could not be read."""
+
+    memlock_bytes: int | None = None  # -1: unlimited
+    ipc_lock: bool = False
+    shm_bytes: int | None = None
+    shm_free_bytes: int | None = None
+    verbs: Verbs | None = None
+    net_plugin: bool | None = None  # an NCCL network plugin is installed
+    peer_memory: tuple[str, ...] = ()  # of nvidia_peermem, nv_mem and nv_mem_nc
+    kernel: str = ""
+    gpu_driver: str = ""
+    open_gpu_driver: bool = False  # NVIDIA's open kernel modules, which DMA-BUF needs
+    gpu_driver_options: dict[str, str] | None = None
+    rdma_driver: str = ""
+    virtual_machine: bool = False
+    acs: dict[str, bool | None] = field(default_factory=dict)  # by bridge: it redirects peer traffic
+    links: tuple[PcieLink, ...] = ()
+    arp_ignore: dict[str, int] = field(default_factory=dict)  # by RoCE netdev
+    hostname_addresses: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class GpuHealth:
+    pci: str
+    uuid: str = ""
+    throttling: tuple[str, ...] = ()
+    uncorrected_ecc: int | None = None  # since the driver was loaded
+    remap_pending: bool = False
+    remap_failed: bool = False
+
+
+@dataclass(frozen=True)
+class Health:
+    """What changes while a node works, read before and after the benchmarks."""
+
+    counters: Counters = field(default_factory=dict)
+    gpus: tuple[GpuHealth, ...] | None = None  # None without nvidia-smi
+    gpu_error: str = ""  # what nvidia-smi said when it failed
+    xids: tuple[str, ...] | None = None  # `PCI-ADDRESS NUMBER` for each one logged; None if unreadable
+
+
+@dataclass(frozen=True)
+class HostPreflight:
+    detection: Detection
+    readiness: Readiness | None = None
+    health: Health | None = None
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """One GPU on its own, and with the others of its host."""
+
+    host: str
+    gpu: int
+    model: str
+    matmul_tflop_s: float
+    copy_gb_s: float  # within the GPU's memory
+    host_copy_gb_s: float  # from pinned host memory, over PCIe
+    correct: bool = True
+    peers: int = 1  # GPUs in the all-reduce
+    all_reduce_busbw_gb_s: float | None = None
+
+
+@dataclass(frozen=True)
+class NodeThresholds:
+    least_memlock_bytes: int = 1 << 30
+    least_shm_bytes: int = 1 << 30
+    baseline_warn_below: float = 0.85  # of the median of the same model
+    baseline_fail_below: float = 0.6
+    retransmitted_share: float = 1e-4  # of the packets sent
+    congested_share: float = 0.05
 
 
 @dataclass(frozen=True)
 class PreflightEvidence:
-    pass
+    hosts: dict[str, HostPreflight] = field(default_factory=dict)  # before the benchmarks
+    after: dict[str, HostPreflight] = field(default_factory=dict)
+    baselines: tuple[Baseline, ...] = ()
+    baseline_step: StepOutcome | None = None
+    expect_gpus: int | None = None
+    thresholds: NodeThresholds = field(default_factory=NodeThresholds)
+
+    def detection(self, host: str) -> Detection | None:
+        return self.hosts[host].detection if host in self.hosts else None
+
+    def selected_ports(self, host: str) -> tuple[Port, ...]:
+        """The ports that NCCL uses on a host; none if the host gave no answer."""
+        return self.hosts[host].detection.selected if host in self.hosts else ()
+
+    def rates_gbit_s(self, host: str) -> dict[str, float]:
+        """By adapter. Where sysfs shows no port, what the user said to expect stands in."""
+        if not (node := self.detection(host)):
+            return {}
+        hcas, rate = node.wanted.expect_hcas, node.wanted.expect_rate
+        if not node.ports and hcas and rate:
+            return {f"expected{index}": rate for index in range(hcas)}
+        return node.rates_gbit_s

@@ -1,0 +1,89 @@
+"""What happened to the ports while the benchmarks ran. Old counts say nothing about today's cable."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from fabricheck.model.findings import Finding
+from fabricheck.model.node import Port
+from fabricheck.model.preflight import HostPreflight, NodeThresholds
+from fabricheck.model.wording import count, listing
+from fabricheck.node.counters import BITS, CONGESTION, ERRORS, FLAPS, LOSSES, PACKETS
+
+_CABLE = "Clean, reseat or replace the cable and its transceivers, then check the switch port."
+# A handful of lost or marked packets is ordinary however little was sent.
+_FEWEST_EVENTS = 10
+
+
+def judge_counters(
+    before: HostPreflight, after: HostPreflight | None, limits: NodeThresholds
+) -> Iterator[Finding]:
+    host, ports = before.detection.host, before.detection.selected
+    if not ports or not before.health:
+        return
+    if not after or not after.health:
+        yield Finding.skip(
+            "port.counters", subject=host, message="the counters could not be read a second time"
+        )
+        return
+    now = {port.name: port for port in after.detection.ports}
+    faults, watched = [], 0
+    for port in ports:
+        old, new = (health.counters.get(port.name, {}) for health in (before.health, after.health))
+        # A counter that went down was cleared meanwhile, and has counted from zero since.
+        rises = {name: n - old[name] if n >= old[name] else n for name, n in new.items() if name in old}
+        subject = f"{host}/{port.adapter}"
+        faults += _flap(subject, port, now.get(port.name), rises)
+        faults += _errors(subject, rises, limits)
+        watched += bool(rises)
+        if stuck := [name for name, bits in BITS.items() if old.get(name) == 2**bits - 1]:
+            message = f"{listing(stuck)} stands at its maximum and can show nothing new"
+            yield Finding.skip(
+                "port.counter-full", subject=subject, message=message, fix="Run `perfquery -R`."
+            )
+    yield from faults
+    if not watched:
+        yield Finding.skip("port.counters", subject=host, message="the ports show no counters here")
+    elif not faults:
+        message = f"no flap, error or congestion on {count(watched, 'port')} during the run"
+        yield Finding.ok("port.counters", subject=host, message=message)
+
+
+def _flap(subject: str, before: Port, after: Port | None, rises: Mapping[str, int]) -> Iterator[Finding]:
+    if after is None or not after.active:
+        change = f"went from ACTIVE to {after.state if after else 'absent'}"
+    elif after.rate_gbit_s < before.rate_gbit_s:
+        change = f"dropped from {before.rate_gbit_s:g} to {after.rate_gbit_s:g} Gb/s"
+    elif risen := _risen(rises, FLAPS):
+        change = f"lost its link ({risen})"
+    else:
+        return
+    yield Finding.fail("port.flapped", subject=subject, message=f"{change} during the run", fix=_CABLE)
+
+
+def _errors(subject: str, rises: Mapping[str, int], limits: NodeThresholds) -> Iterator[Finding]:
+    if risen := _risen(rises, ERRORS):
+        yield Finding.warn("port.errors", subject=subject, message=f"damaged packets: {risen}", fix=_CABLE)
+    packets = max(rises.get(name, 0) for name in PACKETS)
+
+    def exceeds(names: Sequence[str], share: float) -> bool:
+        return max(rises.get(name, 0) for name in names) >= max(_FEWEST_EVENTS, share * packets)
+
+    if exceeds(LOSSES, limits.retransmitted_share):
+        yield Finding.warn(
+            "port.retransmissions",
+            subject=subject,
+            message=f"packets were lost or sent again: {_risen(rises, LOSSES)}, of {packets:,} packets",
+            fix="Check the cable; on RoCE, check that PFC and ECN cover NCCL's traffic class (NCCL_IB_TC).",
+        )
+    if exceeds(CONGESTION, limits.congested_share):
+        yield Finding.warn(
+            "port.congestion",
+            subject=subject,
+            message=f"the fabric held traffic back: {_risen(rises, CONGESTION)}, of {packets:,} packets",
+            fix="Look for other traffic, an oversubscribed uplink or uneven hashing on this port's path.",
+        )
+
+
+def _risen(rises: Mapping[str, int], names: Sequence[str]) -> str:
+    return ", ".join(f"{name} +{rises[name]:,}" for name in names if rises.get(name))

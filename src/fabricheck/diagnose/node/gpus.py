@@ -1,0 +1,159 @@
+"""GPUs that are missing, sick or slow, so that the network is not blamed for them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from statistics import median_high
+
+from fabricheck.model.findings import Finding
+from fabricheck.model.preflight import Baseline, GpuHealth, Health, NodeThresholds
+from fabricheck.model.wording import count, listing
+
+# Other Xids are mostly an application's own doing.
+_HARDWARE_XIDS = {
+    48: "double-bit ECC error",
+    62: "internal micro-controller halt",
+    64: "row remapping failed",
+    74: "NVLink error",
+    79: "fell off the bus",
+    95: "uncontained ECC error",
+    119: "GSP timeout",
+    120: "GSP error",
+    140: "unrecovered ECC error",
+}
+_DIAGNOSE = "Drain the host and run `dcgmi diag -r 3`; the network is not at fault."
+
+
+def judge_gpu_count(host: str, usable: int, expected: int | None) -> Iterator[Finding]:
+    if expected:
+        message = f"{count(usable, 'GPU')} can be used; {expected} expected"
+        fix = "Compare `nvidia-smi -L` with `lspci` on the host, and check what the job was given."
+        yield Finding(
+            "gpu.count", "fail" if usable < expected else "pass", host, message, fix * (usable < expected)
+        )
+
+
+def judge_gpu_health(host: str, before: Health, after: Health | None) -> Iterator[Finding]:
+    readings = [health for health in (before, after) if health]
+    gpus = [gpu for health in readings for gpu in health.gpus or ()]
+    faults = list(dict.fromkeys(fault for gpu in gpus for fault in _sickness(host, gpu)))
+    faults += _xids(host, before, after, gpus)
+    yield from faults
+    if error := before.gpu_error or (after.gpu_error if after else ""):
+        yield Finding.warn("gpu.health", subject=host, message=f"nvidia-smi failed: {error}", fix=_DIAGNOSE)
+    elif not gpus:
+        yield Finding.skip(
+            "gpu.health", subject=host, message="without nvidia-smi, throttling and ECC go unread"
+        )
+    elif not faults:
+        ecc = any(gpu.uncorrected_ecc is not None for gpu in gpus)
+        seen = {"throttling": True, "ECC errors": ecc, "Xid errors": before.xids is not None}
+        message = "no " + " or ".join(name for name, visible in seen.items() if visible)
+        hidden = " and ".join(name for name, visible in seen.items() if not visible)
+        yield Finding.ok(
+            "gpu.health", subject=host, message=message + f"; {hidden} do not show here" * bool(hidden)
+        )
+
+
+def _sickness(host: str, gpu: GpuHealth) -> Iterator[Finding]:
+    subject = f"{host}/GPU {gpu.pci}"
+    if gpu.throttling:
+        message = f"its clocks are held down: {listing(gpu.throttling)}"
+        yield Finding.warn("gpu.throttled", subject=subject, message=message, fix="Check cooling and power.")
+    if gpu.uncorrected_ecc or gpu.remap_failed:
+        errors = count(gpu.uncorrected_ecc or 0, "uncorrected ECC error") + " since the driver was loaded"
+        message = "remapping a bad memory row failed" if gpu.remap_failed else errors
+        yield Finding.fail("gpu.ecc", subject=subject, message=message, fix=_DIAGNOSE)
+    elif gpu.remap_pending:
+        message = "a bad memory row waits to be remapped"
+        yield Finding.warn("gpu.ecc", subject=subject, message=message, fix="Reset the GPU.")
+
+
+def _xids(host: str, before: Health, after: Health | None, gpus: Sequence[GpuHealth]) -> Iterator[Finding]:
+    old = Counter(before.xids or ())
+    new = Counter(after.xids or () if after else ()) - old
+    for entry in {**old, **new}:
+        address, _, number = entry.partition(" ")
+        meaning = _HARDWARE_XIDS.get(int(number))
+        ours = not gpus or any(gpu.pci.startswith(address) for gpu in gpus)
+        if meaning or (ours and entry in new):
+            when = "during the run" if entry in new else "before the run"
+            yield Finding(
+                "gpu.xid",
+                "fail" if meaning and ours and entry in new else "warn",
+                f"{host}/GPU {address}",
+                f"the driver logged Xid {number}{f' ({meaning})' if meaning else ''} {when}",
+                _DIAGNOSE,
+            )
+
+
+def judge_baselines(baselines: Sequence[Baseline], limits: NodeThresholds) -> Iterator[Finding]:
+    """Each GPU is held to the others of its model."""
+    for model in dict.fromkeys(baseline.model for baseline in baselines):
+        alike = [baseline for baseline in baselines if baseline.model == model]
+        faults = [*_wrong_results(alike), *_slow_gpus(alike, limits), *_slow_hosts(alike, limits)]
+        yield from faults
+        if not faults:
+            tflop_s = median_high(one.matmul_tflop_s for one in alike)
+            copy, upload = (
+                median_high(getattr(one, name) for one in alike) for name in ("copy_gb_s", "host_copy_gb_s")
+            )
+            peers = "alike" if len(alike) > 1 else "with no other GPU to compare"
+            message = f"right results at {tflop_s:.0f} TFLOP/s; copies at {copy:.0f} GB/s, from the host at "
+            message += f"{upload:.0f}; {peers}"
+            yield Finding.ok("gpu.baseline", subject=f"{len(alike)} x {model}", message=message)
+
+
+def _wrong_results(baselines: Sequence[Baseline]) -> Iterator[Finding]:
+    for one in baselines:
+        if not one.correct:
+            message = "gave a wrong result with no network involved"
+            yield Finding.fail(
+                "gpu.wrong-result", subject=f"{one.host}/GPU {one.gpu}", message=message, fix=_DIAGNOSE
+            )
+
+
+def _slow_gpus(baselines: Sequence[Baseline], limits: NodeThresholds) -> Iterator[Finding]:
+    # Copies from the host vary with the NUMA node of the buffer, so they can only warn, and later.
+    measures = (
+        (
+            "matmul_tflop_s",
+            "multiplies matrices at",
+            "TFLOP/s",
+            limits.baseline_warn_below,
+            limits.baseline_fail_below,
+        ),
+        ("copy_gb_s", "copies at", "GB/s", limits.baseline_warn_below, limits.baseline_fail_below),
+        ("host_copy_gb_s", "copies from the host at", "GB/s", limits.baseline_fail_below, 0.0),
+    )
+    for name, verb, unit, warn_below, fail_below in measures:
+        usual = median_high(getattr(one, name) for one in baselines)
+        for one in baselines:
+            if (value := getattr(one, name)) < usual * warn_below:
+                yield Finding(
+                    "gpu.slow",
+                    "fail" if value < usual * fail_below else "warn",
+                    f"{one.host}/GPU {one.gpu}",
+                    f"{verb} {value:.0f} {unit}; the usual figure for its model here is {usual:.0f}",
+                    f"Check that nothing else runs on it. {_DIAGNOSE}",
+                )
+
+
+def _slow_hosts(baselines: Sequence[Baseline], limits: NodeThresholds) -> Iterator[Finding]:
+    for peers in {one.peers for one in baselines}:
+        hosts = {
+            one.host: busbw
+            for one in baselines
+            if one.peers == peers and (busbw := one.all_reduce_busbw_gb_s)
+        }
+        usual = median_high(hosts.values()) if hosts else 0
+        for host, busbw in hosts.items():
+            if busbw < usual * limits.baseline_warn_below:
+                yield Finding(
+                    "gpu.slow-interconnect",
+                    "fail" if busbw < usual * limits.baseline_fail_below else "warn",
+                    host,
+                    f"its own {peers} GPUs all-reduce at {busbw:.0f} GB/s; other hosts' at {usual:.0f}",
+                    "Check `nvidia-smi nvlink --status` and the fabric manager; the network is not at fault.",
+                )

@@ -1,0 +1,104 @@
+"""The host that is unlike the others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from fabricheck.diagnose.node.gpudirect import gpudirect_method, needs_gpudirect
+from fabricheck.model.findings import Finding, Level
+from fabricheck.model.hosts import HostSurvey
+from fabricheck.model.preflight import HostPreflight, PreflightEvidence, Readiness
+from fabricheck.model.wording import count, listing, natural
+
+
+@dataclass(frozen=True)
+class _Trait:
+    id: str
+    level: Level
+    name: str
+    read: Callable[[HostPreflight], str]  # empty where it does not apply or is not known
+    fix: str
+
+
+def _distinct(values: Iterable[object]) -> str:
+    return " and ".join(
+        sorted({f"{v:g}" if isinstance(v, float) else str(v) for v in values if v}, key=natural)
+    )
+
+
+def _ready(host: HostPreflight) -> Readiness:
+    return host.readiness or Readiness()
+
+
+def _of_ports(field: str) -> Callable[[HostPreflight], str]:
+    return lambda host: _distinct(getattr(port, field) for port in host.detection.selected)
+
+
+def _rdma_mtu(host: HostPreflight) -> str:
+    verbs = _ready(host).verbs
+    return _distinct(verbs.mtus.values()) if verbs and verbs.mtus else _of_ports("roce_mtu")(host)
+
+
+def _gpudirect(host: HostPreflight) -> str:
+    if not needs_gpudirect(host.detection, _ready(host)):
+        return ""
+    return "on" if gpudirect_method(host.detection, _ready(host)) else "off"
+
+
+def _plugin(host: HostPreflight) -> str:
+    return {None: "", True: "present", False: "absent"}[_ready(host).net_plugin]
+
+
+_LINKS = "Run `fabricheck detect` there to see each port and the reason."
+_SAME_IMAGE = "Run the same image on every host."
+_SAME_VERSION = "Bring every host to one version."
+_TRAITS = (
+    _Trait(
+        "odd.adapter-count",
+        "fail",
+        "number of compute ports",
+        lambda h: str(len(h.detection.selected)),
+        _LINKS,
+    ),
+    _Trait("odd.link-layer", "fail", "link layer", _of_ports("link_layer"), _LINKS),
+    _Trait("odd.rate", "fail", "port rate in Gb/s", _of_ports("rate_gbit_s"), _LINKS),
+    _Trait("odd.mtu", "fail", "RDMA MTU", _rdma_mtu, "Give every rail, and its switch port, the same MTU."),
+    _Trait("odd.firmware", "warn", "adapter firmware", _of_ports("firmware"), _SAME_VERSION),
+    _Trait("odd.rdma-driver", "warn", "RDMA driver", lambda h: _ready(h).rdma_driver, _SAME_VERSION),
+    _Trait("odd.gpu-driver", "warn", "GPU driver", lambda h: _ready(h).gpu_driver, _SAME_VERSION),
+    _Trait("odd.gpudirect", "warn", "GPUDirect RDMA", _gpudirect, "Load nvidia-peermem on every host."),
+    _Trait("odd.nccl-version", "fail", "NCCL version", lambda h: h.detection.nccl_version or "", _SAME_IMAGE),
+    _Trait("odd.nccl-plugin", "fail", "NCCL network plugin", _plugin, _SAME_IMAGE),
+)
+_GPU_COUNT = _Trait(
+    "odd.gpu-count", "warn", "number of GPUs", str, "Compare `nvidia-smi -L` with `lspci` there."
+)
+
+
+def judge_outliers(preflight: PreflightEvidence, surveys: Sequence[HostSurvey]) -> Iterator[Finding]:
+    if len(preflight.hosts) < 2:
+        return
+    readings = {
+        trait: {name: trait.read(host) for name, host in preflight.hosts.items()} for trait in _TRAITS
+    }
+    readings[_GPU_COUNT] = {survey.name: str(len(survey.gpus)) for survey in surveys}
+    faults = [fault for trait, values in readings.items() for fault in _odd_ones(trait, values)]
+    yield from faults
+    if not faults:
+        compared = (trait.name for trait, values in readings.items() if sum(map(bool, values.values())) > 1)
+        subject = count(len(preflight.hosts), "host")
+        yield Finding.ok("odd.none", subject=subject, message="alike in " + ", ".join(compared))
+
+
+def _odd_ones(trait: _Trait, values: dict[str, str]) -> Iterator[Finding]:
+    """Where no value has a majority, the higher count, rate or version is taken for the right one."""
+    hosts_with: dict[str, list[str]] = {}
+    for host, value in values.items():
+        if value:
+            hosts_with.setdefault(value, []).append(host)
+    usual = max(hosts_with, key=lambda value: (len(hosts_with[value]), natural(value)), default="")
+    for host, value in values.items():
+        if value and value != usual:
+            message = f"{trait.name} is {value}, but {usual} on {listing(hosts_with[usual], 3)}"
+            yield Finding(trait.id, trait.level, host, message, trait.fix)

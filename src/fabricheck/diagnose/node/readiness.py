@@ -1,0 +1,131 @@
+"""Limits, libraries and addresses that a job needs before its first transfer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from fabricheck.model.findings import Finding
+from fabricheck.model.node import EFA, ETHERNET, Detection
+from fabricheck.model.preflight import NodeThresholds, Readiness, Verbs
+from fabricheck.model.units import format_size
+from fabricheck.model.wording import count, listing
+from fabricheck.node.nccl_lists import nccl_integer
+
+# The defaults of Docker and systemd, which are known to stop NCCL, go up to this.
+_DEFAULT_LIMIT_BYTES = 64 << 20
+
+
+def judge_readiness(
+    node: Detection, ready: Readiness, gpus: int, limits: NodeThresholds
+) -> Iterator[Finding]:
+    if node.selected:
+        yield _memlock(node.host, ready, limits)
+        yield from _verbs(node, ready.verbs)
+        yield from _efa_plugin(node, ready)
+    if (gpus > 1 or node.selected) and not nccl_integer(node.user.get("NCCL_SHM_DISABLE")):
+        yield from _shared_memory(node.host, ready, gpus, limits)
+
+
+def judge_addressing(node: Detection, ready: Readiness) -> Iterator[Finding]:
+    """For a node that others must reach."""
+    yield from _hostname(node, ready)
+    yield from _subnets(node, ready)
+
+
+def _memlock(host: str, ready: Readiness, limits: NodeThresholds) -> Finding:
+    limit = ready.memlock_bytes
+    if ready.ipc_lock or limit == -1:
+        return Finding.ok("node.memlock", subject=host, message="locked memory is not limited")
+    if limit is None:
+        return Finding.skip("node.memlock", subject=host, message="the memlock limit cannot be read")
+    message = f"locked memory is limited to {format_size(limit)}"
+    if limit >= limits.least_memlock_bytes:
+        return Finding.ok("node.memlock", subject=host, message=message)
+    return Finding(
+        "node.memlock",
+        "fail" if limit <= _DEFAULT_LIMIT_BYTES else "warn",
+        host,
+        f"{message}, and RDMA must lock every buffer",
+        "Add the IPC_LOCK capability, or lift the limit where the job starts: docker --ulimit memlock=-1, "
+        "or LimitMEMLOCK=infinity for slurmd with PropagateResourceLimitsExcept=MEMLOCK.",
+    )
+
+
+def _shared_memory(host: str, ready: Readiness, gpus: int, limits: NodeThresholds) -> Iterator[Finding]:
+    size, free = ready.shm_bytes, ready.shm_free_bytes
+    if size is None or free is None:
+        return
+    if free >= limits.least_shm_bytes * 0.9:  # a volume of just that size is never quite empty
+        yield Finding.ok("node.shm", subject=host, message=f"/dev/shm holds {format_size(size)}")
+        return
+    yield Finding(
+        "node.shm",
+        "fail" if gpus > 1 and free <= _DEFAULT_LIMIT_BYTES else "warn",
+        host,
+        f"/dev/shm has {format_size(free)} free of {format_size(size)}; the ranks of a host meet there",
+        "Give it 1 GiB or more: docker --shm-size, or an emptyDir with medium Memory at /dev/shm.",
+    )
+
+
+def _verbs(node: Detection, verbs: Verbs | None) -> Iterator[Finding]:
+    if verbs is None:
+        return
+    fix = "Install libibverbs1 and ibverbs-providers (rdma-core) in the image."
+    if verbs.error:
+        message = f"libibverbs does not load, so NCCL will use TCP: {verbs.error}"
+        yield Finding.fail("node.libibverbs", subject=node.host, message=message, fix=fix)
+    elif closed := [port.name for port in node.selected if port.name not in verbs.mtus]:
+        message = f"libibverbs loads, but cannot open {listing(closed)}; its provider may be missing"
+        yield Finding.fail("node.libibverbs", subject=node.host, message=message, fix=fix)
+    else:
+        message = f"libibverbs opens {count(len(node.selected), 'port')}"
+        yield Finding.ok("node.libibverbs", subject=node.host, message=message)
+
+
+def _efa_plugin(node: Detection, ready: Readiness) -> Iterator[Finding]:
+    if node.selected[0].link_layer == EFA and ready.net_plugin is False:
+        yield Finding.warn(
+            "node.efa-plugin",
+            subject=node.host,
+            message="no NCCL network plugin loads, and without one NCCL cannot use EFA",
+            fix="Install aws-ofi-nccl in the image, and put it on LD_LIBRARY_PATH.",
+        )
+
+
+def _hostname(node: Detection, ready: Readiness) -> Iterator[Finding]:
+    addresses = ready.hostname_addresses
+    if addresses is None or "GLOO_SOCKET_IFNAME" in node.user:
+        return
+    if all(address.startswith("127.") or address == "::1" for address in addresses):
+        yield Finding.warn(
+            "net.hostname-loopback",
+            subject=node.host,
+            message=f"its own name resolves to {listing(addresses) or 'nothing'}, so gloo fails across hosts "
+            "in a job that does not set GLOO_SOCKET_IFNAME",
+            fix="Correct /etc/hosts, or start jobs with `fabricheck exec`.",
+        )
+
+
+def _subnets(node: Detection, ready: Readiness) -> Iterator[Finding]:
+    netdevs = {port.netdev for port in node.selected if port.link_layer == ETHERNET}
+    subnets: dict[str, list[str]] = {}
+    for interface in node.interfaces:
+        for network in interface.networks if interface.name in netdevs else ():
+            subnets.setdefault(network, []).append(interface.name)
+    for network, names in subnets.items():
+        if len(names) > 1 and any(ready.arp_ignore.get(name) == 0 for name in names):
+            yield Finding.warn(
+                "roce.shared-subnet",
+                subject=node.host,
+                message=f"{listing(names)} share {network}, and each answers ARP for the others' addresses",
+                fix="Set net.ipv4.conf.all.arp_ignore=1 and arp_announce=2, or give each rail a subnet.",
+            )
+    crosses_rails = nccl_integer(node.user.get("NCCL_CROSS_NIC")) != 0
+    separate = len({name for names in subnets.values() for name in names}) > 1 and len(subnets) > 1
+    if separate and crosses_rails and nccl_integer(node.user.get("NCCL_PXN_DISABLE")):
+        yield Finding.warn(
+            "roce.isolated-rails",
+            subject=node.host,
+            message=f"NCCL_PXN_DISABLE makes NCCL connect across the rails' subnets: {listing(subnets, 3)}",
+            fix="Unless those subnets are routed to each other, unset it and set NCCL_CROSS_NIC=0.",
+        )

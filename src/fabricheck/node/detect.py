@@ -1,0 +1,57 @@
+"""Detection from end to end: read the node, select its ports, and work out the settings."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from fabricheck.model.errors import InputError
+from fabricheck.model.node import Detection, Wanted
+from fabricheck.node import sysfs
+from fabricheck.node.adapters import read_ports
+from fabricheck.node.interfaces import read_interfaces
+from fabricheck.node.pci import read_gpus
+from fabricheck.node.selection import apply_user, select
+from fabricheck.node.settings import settings_for
+from fabricheck.node.user import conf_lines, installed_nccl, user_settings, version_number
+
+
+def detect(
+    root: str | os.PathLike[str] = "/",
+    wanted: Wanted | None = None,
+    environ: Mapping[str, str] = os.environ,
+    *,
+    conf: Sequence[str] | None = None,
+    host: str = "",
+    proven_address: str = "",
+) -> Detection:
+    """`conf` replaces the lines of NCCL's files. `proven_address` is one that peers are known to reach."""
+    wanted = wanted or Wanted()
+    _refuse(root, wanted)
+    prefix = sysfs.prefix_of(root)
+    gpus = read_gpus(prefix)
+    ports = read_ports(prefix, gpus)
+    interfaces = read_interfaces(prefix, ports)
+    user = user_settings(environ, conf_lines(environ) if conf is None else conf)
+    node = Detection(
+        host=host or sysfs.text(f"{prefix}/proc/sys/kernel/hostname") or os.uname().nodename,
+        wanted=wanted,
+        ports=tuple(apply_user(select(ports, interfaces, wanted), user)),
+        interfaces=tuple(interfaces),
+        gpus=tuple(gpu.address for gpu in gpus),
+        nccl_version=wanted.nccl_version or installed_nccl(environ),
+        user=user,
+    )
+    return replace(node, env=settings_for(node, proven_address))
+
+
+def _refuse(root: str | os.PathLike[str], wanted: Wanted) -> None:
+    if not os.path.isdir(root):
+        raise InputError(f"{os.fspath(root)!r} is not a directory, so it cannot be the root of /sys and /dev")
+    if wanted.nccl_version is not None and not version_number(wanted.nccl_version):
+        raise InputError(f"--nccl-version takes a version such as 2.21.5, not {wanted.nccl_version!r}")
+    if wanted.expect_hcas is not None and wanted.expect_hcas < 1:
+        raise InputError(f"--expect-hcas must be at least 1, not {wanted.expect_hcas}")
+    if wanted.expect_rate is not None and not 0 < wanted.expect_rate < float("inf"):
+        raise InputError(f"--expect-rate takes Gb/s above 0, not {wanted.expect_rate}")

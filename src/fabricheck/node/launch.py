@@ -1,0 +1,50 @@
+"""Becoming the user's command, with the detected settings."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from fabricheck.model.findings import exit_status
+from fabricheck.model.node import Detection
+from fabricheck.node import sysfs
+from fabricheck.node.output import problem_lines, summary_line
+from fabricheck.node.rules import judge_detection
+
+_DEMANDS = ("rdma.required", "rdma.adapter-count", "rdma.below-expected-rate")
+_CANNOT_RUN, _NOT_FOUND = 126, 127
+
+
+def launch(node: Detection, command: Sequence[str]) -> int:
+    """Returns an exit status only if the command did not start. Only an unmet option holds it back."""
+    findings = judge_detection(node)
+    _log(summary_line(node), *problem_lines(findings))
+    if status := exit_status(finding for finding in findings if finding.id in _DEMANDS):
+        _log(f"fabricheck: not starting {command[0]!r}")
+        return status
+    # Python ignores these two, and the command would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(command[0], list(command), {**_original_environment(), **node.detected})
+    except (OSError, ValueError) as error:
+        _log(f"fabricheck: cannot run {command[0]!r}: {getattr(error, 'strerror', error)}")
+        return _NOT_FOUND if isinstance(error, (FileNotFoundError, ValueError)) else _CANNOT_RUN
+
+
+def _original_environment() -> dict[str, str]:
+    """Python sets LC_CTYPE for itself in the C locale."""
+    environment = dict(os.environ)
+    if original := sysfs.content("/proc/self/environ"):
+        environment.pop("LC_CTYPE", None)
+        for entry in original.split(b"\0"):
+            if entry.startswith(b"LC_CTYPE="):
+                environment["LC_CTYPE"] = os.fsdecode(entry.partition(b"=")[2])
+    return environment
+
+
+def _log(*lines: str) -> None:
+    if sys.stderr:
+        print(*lines, sep="\n", file=sys.stderr, flush=True)

@@ -1,0 +1,202 @@
+"""Which ports are the compute fabric's rails, and why each of the others is not.
+
+Names say nothing. The rails are the ports that resemble each other and together carry the most.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from fabricheck.model.node import EFA, ETHERNET, INFINIBAND, Interface, Port, Wanted
+from fabricheck.node.nccl_lists import MOST_HCAS, NcclList
+from fabricheck.node.user import rdma_turned_off
+
+_NEAR = ("PIX", "PXB")
+# Without model numbers, a port this many times slower is taken for another kind of adapter.
+_OTHER_KIND_RATIO = 4
+
+
+def select(ports: Sequence[Port], interfaces: Sequence[Interface], wanted: Wanted) -> list[Port]:
+    """The ports with `rail`, `selected` and `reason` filled in."""
+    reasons = {port.name: _not_ours(port) or _shadowed(port, ports) for port in ports}
+    ours = [port for port in ports if not reasons[port.name]]
+    if any(not fault_of(port) for port in ours):
+        managing = {interface.name for interface in interfaces if interface.default_route == 0}
+        reasons.update(_side_ports(ours, managing, wanted))
+    else:
+        reasons.update({port.name: fault_of(port) for port in ours})
+    return [_marked(port, reasons[port.name]) for port in ports]
+
+
+def apply_user(ports: Sequence[Port], user: Mapping[str, str]) -> list[Port]:
+    """The ports as NCCL will treat them under the user's own settings."""
+    if setting := rdma_turned_off(user):
+        off = f"{setting} turns RDMA off"
+        return [replace(port, selected=False, reason=off) if port.selected else port for port in ports]
+    if "NCCL_IB_HCA" not in user or any(port.selected and port.link_layer == EFA for port in ports):
+        return list(ports)
+    listed = NcclList(user["NCCL_IB_HCA"])
+    taken = [port for port in ports if nccl_accepts(port) and listed.selects(port.device, port.port)]
+    return [_as_listed(port, port in taken[:MOST_HCAS]) for port in ports]
+
+
+def nccl_accepts(port: Port) -> bool:
+    """NCCL checks no more than this: neither rate nor address."""
+    return port.active and not port.open_error and port.link_layer in (INFINIBAND, ETHERNET)
+
+
+def fault_of(port: Port) -> str:
+    """Why a port cannot carry traffic just now."""
+    if port.state == "INIT":
+        return "the link is up, but no subnet manager has configured it"
+    if not port.state:
+        return "its state cannot be read"
+    if not port.active:
+        return f"state is {port.state}" + (f" ({port.physical_state})" if port.physical_state else "")
+    if port.link_layer == ETHERNET and port.gids and not any(gid.routable for gid in port.gids):
+        return "it has only a link-local address"
+    return ""
+
+
+def _marked(port: Port, excluded: str) -> Port:
+    if excluded:
+        return replace(port, reason=excluded)
+    rate = f" at {port.rate_gbit_s:g} Gb/s" if port.rate_gbit_s else ""
+    fault = fault_of(port)
+    reason = f"compute rail, but {fault}" if fault else f"compute rail, active{rate}"
+    return replace(port, rail=True, selected=not fault, reason=reason)
+
+
+def _as_listed(port: Port, taken: bool) -> Port:
+    if taken == port.selected:
+        return port
+    reason = f"your NCCL_IB_HCA selects it, although: {port.reason}" if taken else "not in your NCCL_IB_HCA"
+    return replace(port, selected=taken, reason=reason)
+
+
+def _not_ours(port: Port) -> str:
+    if port.open_error:
+        return f"cannot be opened here: {port.open_error}"
+    if port.link_layer not in (INFINIBAND, ETHERNET, EFA):
+        return f"NCCL cannot use link layer {port.link_layer}"
+    if not port.device.isprintable() or "," in port.device or ":" in port.device:
+        return "its name cannot be written in a device list"
+    if port.link_layer == ETHERNET and port.active and port.gids == ():
+        return "it has no GID in this network namespace"
+    return ""
+
+
+def _shadowed(port: Port, ports: Sequence[Port]) -> str:
+    """Soft-RoCE gives way to hardware, and a virtual function to the port that it is a share of."""
+    if not (port.software or port.parent_pci):
+        return ""
+    for other in ports:
+        if not (other.software or _not_ours(other) or fault_of(other)):
+            if port.software:
+                return "Soft-RoCE, and this node has RDMA hardware"
+            if other.pci == port.parent_pci:
+                return f"a virtual function of {other.device}, which can be used itself"
+    return ""
+
+
+def _side_ports(ports: Sequence[Port], managing: set[str], wanted: Wanted) -> dict[str, str]:
+    """The reason for each port that is no rail."""
+    working = [port for port in ports if not fault_of(port)]
+    model = max(working, key=lambda port: (_weight(port, ports, wanted), port.rate_gbit_s))
+    reasons = {port.name: reason for port in ports if (reason := _unlike(port, model))}
+    peers = [port for port in working if port.name not in reasons and port.rate_gbit_s >= model.rate_gbit_s]
+    reasons.update(_surplus(peers, managing, wanted.expect_hcas))
+    healthy = [port for port in peers if port.name not in reasons]
+    doubtful = [port for port in ports if port.name not in reasons and port not in peers]
+    rails = _ailing_rails(doubtful, healthy, wanted.expect_hcas)
+    reasons.update({port.name: _slower(port, model) for port in doubtful if port not in rails})
+    return reasons
+
+
+def _weight(port: Port, ports: Sequence[Port], wanted: Wanted) -> float:
+    """What the ports of this one's kind would carry if all ran as fast as it does."""
+    kin = [other for other in ports if _kind(other) == _kind(port)]
+    no_faster = sum(other.rate_gbit_s <= port.rate_gbit_s or not other.active for other in kin)
+    advantages = (port.link_layer != ETHERNET, _is_near(port), port.rate_gbit_s == wanted.expect_rate)
+    return no_faster * (port.rate_gbit_s or 1) * 2.0 ** sum(advantages)
+
+
+def _kind(port: Port) -> tuple[object, ...]:
+    return port.link_layer, port.model, port.board, _is_near(port)
+
+
+def _is_near(port: Port) -> bool:
+    return port.gpu_distance in _NEAR
+
+
+def _unlike(port: Port, model: Port) -> str:
+    """What rules a port out for certain."""
+    fault = fault_of(port)
+    if port.link_layer != model.link_layer:
+        return fault or f"link layer is {port.link_layer}; the rails are {model.link_layer}"
+    if _is_near(model) and port.gpu_distance and not _is_near(port):
+        return fault or f"storage or management: {port.gpu_distance} from the GPUs; the rails are beside them"
+    if (port.model, port.board) != (model.model, model.board) and (
+        fault or port.rate_gbit_s < model.rate_gbit_s
+    ):
+        return _slower(port, model)
+    return ""
+
+
+def _slower(port: Port, model: Port) -> str:
+    rates = f"{port.rate_gbit_s:g} Gb/s; the rails run at {model.rate_gbit_s:g}"
+    return fault_of(port) or f"storage or management: {rates}"
+
+
+def _surplus(peers: Sequence[Port], managing: set[str], expected: int | None) -> dict[str, str]:
+    """Fast ports that differ from a majority which is a complete set of rails without them."""
+    traits: dict[str, list[object]] = {
+        "another model of adapter": [(port.model, port.board, port.rate_gbit_s) for port in peers],
+        "on another InfiniBand subnet": [port.sm_lid for port in peers],
+        "it carries the default route": [port.netdev in managing for port in peers],
+    }
+    for difference, values in traits.items():
+        usual = max(values, key=values.count)
+        odd = [port for port, value in zip(peers, values) if value != usual]
+        majority = len(peers) - len(odd)
+        complete = majority == expected if expected else _is_whole(majority)
+        if odd and majority > len(odd) and complete:
+            return {port.name: f"storage or management: {difference}" for port in odd}
+    return {}
+
+
+def _ailing_rails(doubtful: Sequence[Port], healthy: Sequence[Port], expected: int | None) -> list[Port]:
+    """Of the slow and dead ports that look like the rails, those that are rails."""
+    model = healthy[0]
+    likeliest = sorted(doubtful, key=lambda port: (_is_spare(port, healthy), -port.rate_gbit_s * port.active))
+    if expected:
+        return likeliest[: max(expected - len(healthy), 0)]
+    likeliest = [port for port in likeliest if not _is_spare(port, healthy)]
+    if _is_near(model):
+        served = {gpu for port in healthy for gpu in port.nearest_gpus}
+        if alone := [port for port in likeliest if not served.issuperset(port.nearest_gpus)]:
+            return alone
+    alike = [
+        port
+        for port in likeliest
+        if model.model or fault_of(port) or port.rate_gbit_s * _OTHER_KIND_RATIO > model.rate_gbit_s
+    ]
+    if _is_whole(len(healthy) + len(alike)):
+        return alike
+    return likeliest[: _next_whole(len(healthy)) - len(healthy)]
+
+
+def _is_spare(port: Port, healthy: Sequence[Port]) -> bool:
+    """The second port of a card, on a node where no card uses two."""
+    cards = [other.card for other in healthy]
+    return bool(fault_of(port)) and port.card in cards and len(set(cards)) == len(cards)
+
+
+def _next_whole(rails: int) -> int:
+    """Nodes are built with 1, 2, 4, 8, ... rails."""
+    return 1 << (rails - 1).bit_length()
+
+
+def _is_whole(rails: int) -> bool:
+    return rails == _next_whole(rails)
