@@ -72,3 +72,10 @@ def doc_commands(page):
         for command in re.findall(r"^ *(?:\$ )?fabricheck (.*)", block.replace("\\\n", " "), re.MULTILINE):
             words = shlex.split(command, comments=True)
             yield words[: next((i for i, word in enumerate(words) if word in ("|", ">", "&&")), None)]
+
+
+def is_running(pid):
+    try:
+        return not Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("Z")
+    except OSError:
+        return False

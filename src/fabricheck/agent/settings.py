@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 
 from fabricheck.model.redaction import Redactor
 from fabricheck.model.steps import Task
@@ -26,10 +27,10 @@ def task_environment(task: Task) -> dict[str, str]:
         if not is_communication_setting(name):
             raise ValueError(f"a step may not set {name}")
     environment = {**task.env_defaults, **os.environ, **task.env}
-    return environment if task.gpu is None else {**environment, **_nccl_logging(environment)}
+    return environment if task.gpu is None else {**environment, **nccl_logging(environment)}
 
 
-def _nccl_logging(environment: dict[str, str]) -> dict[str, str]:
+def nccl_logging(environment: Mapping[str, str]) -> dict[str, str]:
     """The transport is read from NCCL's log, so it must be detailed enough and come to us."""
     extra = environment.get("NCCL_DEBUG_SUBSYS", "")
     return {

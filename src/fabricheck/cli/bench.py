@@ -10,6 +10,7 @@ from fabricheck.cli.common import Command, format_option, options_from, strict_o
 from fabricheck.cli.running import carry_out, check_options, runner_options, show
 from fabricheck.model.benchmarks import MoeOptions, SweepOptions
 from fabricheck.model.criteria import Criteria
+from fabricheck.model.engines import EngineOptions
 from fabricheck.model.measurements import COLLECTIVES
 from fabricheck.model.preflight import NodeOptions
 from fabricheck.suite.options import CheckOptions, for_benchmark
@@ -25,6 +26,7 @@ from fabricheck.suite.options import CheckOptions, for_benchmark
 @options_from(NodeOptions, "Adapters")
 @options_from(SweepOptions, "Collectives", without=["ops"])
 @options_from(MoeOptions, "MoE")
+@options_from(EngineOptions, "Engines")
 def command(op: str, **values: Any) -> None:
     """Run one benchmark and judge it.
 

@@ -11,6 +11,7 @@ from fabricheck.cli.running import carry_out, check_options, runner_options, sho
 from fabricheck.model.acceptance import EnvironmentOptions
 from fabricheck.model.benchmarks import MoeOptions, SweepOptions
 from fabricheck.model.criteria import Criteria
+from fabricheck.model.engines import EngineOptions
 from fabricheck.model.locating import LocateOptions
 from fabricheck.model.monitoring import MonitoringOptions
 from fabricheck.model.preflight import NodeOptions
@@ -28,6 +29,7 @@ from fabricheck.suite.options import CheckOptions
 @options_from(NodeOptions, "Suite node")
 @options_from(SweepOptions, "Suite collectives")
 @options_from(MoeOptions, "Suite moe")
+@options_from(EngineOptions, "Engines")
 @options_from(TrainingOptions, "Suite training")
 @options_from(MonitoringOptions, "Suite monitoring")
 @options_from(LocateOptions, "Locator")

@@ -124,8 +124,10 @@ def _crosses_rdma(evidence: Evidence) -> bool:
 
 def _is_ring(evidence: Evidence) -> bool:
     """Other algorithms send less across the network, and can seem faster than the wire."""
-    ranks = [rank for rank in evidence.ranks if rank.step.startswith("collectives")]
-    return all(rank.settings.get("NCCL_ALGO", "").lower() in ("ring", "allreduce:ring") for rank in ranks)
+    chosen = (
+        host.settings.get("NCCL_ALGO", "ring") for host in evidence.hosts
+    )  # ring, unless the user chose
+    return all(algorithm.lower() in ("ring", "allreduce:ring") for algorithm in chosen)
 
 
 def _used_adapters(evidence: Evidence) -> dict[str, dict[str, float | None]]:

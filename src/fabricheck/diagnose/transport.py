@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from fabricheck.diagnose.nccl import judge_processes
 from fabricheck.model.evidence import Evidence
 from fabricheck.model.findings import Finding
-from fabricheck.model.nccl import NcclProcess, is_rdma_network
+from fabricheck.model.nccl import NcclProcess, is_socket_network
 from fabricheck.model.wording import listing
 
 
@@ -30,7 +30,9 @@ def judge_transport(evidence: Evidence) -> Iterator[Finding]:
     yield from seen.values()
     yield from _unreadable(evidence)
     already_failed = any(finding.level == "fail" for finding in seen.values())
-    if evidence.criteria.require_rdma and evidence.ranks and not already_failed:
+    # The node suite alone proves that the adapters are there, and claims no more than that.
+    talked = set(evidence.suites) != {"node"}
+    if evidence.criteria.require_rdma and talked and not already_failed:
         yield from _rdma_required(evidence)
 
 
@@ -57,10 +59,13 @@ def _rdma_hosts(evidence: Evidence) -> set[str]:
 
 
 def _rdma_turned_off(evidence: Evidence) -> bool:
-    return bool(evidence.hosts) and all(
-        host.settings.get("NCCL_IB_DISABLE", "0") not in ("0", "")
-        or host.settings.get("NCCL_NET", "").lower() == "socket"
-        for host in evidence.hosts
+    """NCCL's own log also shows what came from a configuration file."""
+    settings = {host.name: dict(host.settings) for host in evidence.hosts}
+    for process in processes_of(evidence):
+        settings.get(process.host, {}).update(process.settings)
+    return bool(settings) and all(
+        one.get("NCCL_IB_DISABLE", "0") not in ("0", "") or one.get("NCCL_NET", "").lower() == "socket"
+        for one in settings.values()
     )
 
 
@@ -82,9 +87,17 @@ def _unreadable(evidence: Evidence) -> Iterator[Finding]:
 
 def _rdma_required(evidence: Evidence) -> Iterator[Finding]:
     transport = transport_of(evidence)
+    if transport is None:
+        yield Finding.unknown(
+            "transport.unknown",
+            subject="transport",
+            message="RDMA was required, but nothing that ran showed which network it used",
+            fix="Include the collectives suite.",
+        )
+        return
     if transport == "gloo":
         reason, fix = "the ranks ran on the CPU over gloo, which uses TCP", "Run on nodes with GPUs and RDMA."
-    elif transport and not is_rdma_network(transport):
+    elif is_socket_network(transport):
         reason, fix = (
             f"NCCL's network was {transport}",
             "Run `fabricheck detect` to see why no adapter was used.",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from fabricheck.model.acceptance import EnvironmentEvidence, SchedulerEvidence
+from fabricheck.model.benchmark_logs import BenchmarkLog
 from fabricheck.model.criteria import Criteria
 from fabricheck.model.findings import Finding
 from fabricheck.model.hosts import HostSurvey, RankInfo
@@ -34,6 +35,7 @@ class Evidence:
     ranks: tuple[RankInfo, ...] = ()
     nccl: dict[str, tuple[NcclProcess, ...]] = field(default_factory=dict)  # by step name
     measurements: tuple[Measurement, ...] = ()
+    engine_logs: tuple[BenchmarkLog, ...] = ()
     preflight: PreflightEvidence | None = None
     environment: EnvironmentEvidence | None = None
     scheduler: SchedulerEvidence | None = None

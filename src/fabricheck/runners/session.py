@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fabricheck.agent.wire import Message
+from fabricheck.model.files import write_atomically
 from fabricheck.model.findings import Finding
 from fabricheck.model.plan import Plan
 from fabricheck.model.steps import Step
@@ -101,6 +102,12 @@ class Session:
         if not live.result().ok:
             self._note_deadline()
         return live.result()
+
+    def save_log(self, name: str, text: str) -> Path:
+        """For output that did not come through a supervisor."""
+        path = self._logs / f"{file_name(name)}.log"
+        write_atomically(path, text)
+        return path
 
     def raise_if_over(self) -> None:
         self._note_deadline()

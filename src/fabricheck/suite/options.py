@@ -9,6 +9,7 @@ from typing import Literal
 from fabricheck.model.acceptance import EnvironmentOptions
 from fabricheck.model.benchmarks import MoeOptions, SweepOptions
 from fabricheck.model.criteria import Criteria
+from fabricheck.model.engines import EngineOptions
 from fabricheck.model.errors import InputError
 from fabricheck.model.locating import LocateOptions
 from fabricheck.model.measurements import COLLECTIVES
@@ -50,6 +51,7 @@ class CheckOptions:
     node: NodeOptions = field(default_factory=NodeOptions)
     sweep: SweepOptions = field(default_factory=SweepOptions)
     moe: MoeOptions = field(default_factory=MoeOptions)
+    engines: EngineOptions = field(default_factory=EngineOptions)
     training: TrainingOptions = field(default_factory=TrainingOptions)
     monitoring: MonitoringOptions = field(default_factory=MonitoringOptions)
     locate: LocateOptions = field(default_factory=LocateOptions)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
+from fabricheck.model.errors import InputError
 from fabricheck.suite.options import CheckOptions
 
 STANDARD = ("environment", "scheduler", "node", "collectives", "moe", "training", "monitoring")
 BENCHMARKS = ("collectives", "moe", "engine")
 NEED_RANKS = (*BENCHMARKS, "training")
+_REPLACED_BY_ENGINE = {"pplx": "moe", "nccl-tests": "collectives"}
 
 
 def call(suite: str, hook: str, *arguments: Any, default: Any = None) -> Any:
@@ -19,6 +21,16 @@ def call(suite: str, hook: str, *arguments: Any, default: Any = None) -> Any:
 
 
 def chosen(options: CheckOptions) -> tuple[str, ...]:
+    suites, engine = _asked_for(options), options.engines.engine
+    replaced = _REPLACED_BY_ENGINE.get(engine)
+    if replaced and replaced not in suites:
+        raise InputError(
+            f"--engine {engine} stands in for the {replaced} benchmarks, which this run leaves out"
+        )
+    return tuple("engine" if suite == replaced else suite for suite in suites)
+
+
+def _asked_for(options: CheckOptions) -> tuple[str, ...]:
     if "all" in options.suites:
         return STANDARD
     if options.suites:

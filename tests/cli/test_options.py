@@ -1,0 +1,102 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from fabricheck.cli.main import COMMANDS, load_command
+
+
+@pytest.fixture
+def plan(fabricheck, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def dry_run(*arguments, config=None, encoding="utf-8", env=None):
+        if config:
+            (tmp_path / "fabricheck.toml").write_text(config, encoding)
+        result = fabricheck("check", "--dry-run", "--cpu", "--format", "json", *arguments, env=env)
+        assert not (tmp_path / "fabricheck-runs").exists()
+        return (
+            json.loads(result.stdout)["plan"] if result.exit_code == 0 else (result.exit_code, result.stderr)
+        )
+
+    return dry_run
+
+
+def test_a_flag_beats_the_environment_which_beats_the_file(plan):
+    assert plan(config="timeout = 10")["deadline_s"] == 10
+    assert plan(config='timeout = 10\n[check]\ntimeout = "1m"\n[bench]\ntimeout = 5')["deadline_s"] == 60
+    assert plan(env={"FABRICHECK_TIMEOUT": "20"})["deadline_s"] == 20
+    assert plan("--timeout", "30", env={"FABRICHECK_TIMEOUT": "20"})["deadline_s"] == 30
+
+
+@pytest.mark.parametrize("suites", ['"moe,node"', '["node", "moe"]'])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_the_file_takes_lists_tables_and_either_spelling(plan, suites, encoding):
+    config = f"suite = {suites}\r\nranks_per_node = 4\r\nrequire-rdma = true\r\n[env]\r\nNCCL_X = 1\r\n"
+    facts = plan(config=config, encoding=encoding)["facts"]
+    assert (facts["suites"], facts["ranks"]) == ("node, moe", "4")
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ("min_busbv = 1", "unknown key 'min_busbv'. Did you mean 'min-busbw'?"),
+        ("[check]\npartiton = 'a'", "in [check]. Did you mean 'partition'?"),
+        ("[chek]\ncpu = true", "Did you mean 'check'?"),
+        ("timeout = 'soon'", "fabricheck.toml: timeout: 'soon' is not a duration"),
+        ("cpu = [true, false]", "cpu takes one value"),
+        ("cpu = ", "not valid TOML"),
+    ],
+)
+def test_a_mistake_in_the_file_is_named(plan, config, message):
+    status, errors = plan(config=config)
+    assert status == 2
+    assert message in errors
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--dp-size", "3"], "--dp-size 3"),
+        (["--max-bytes", "100T"], "memory"),
+        (["--nodes", "2"], "needs a cluster"),
+        (["--nodes", "0"], "at least 1"),
+        (["--gpus", "2"], "--cpu cannot go with"),
+        (["--env", "novalue"], "NAME=VALUE"),
+        (["--min-busbw", "nan"], "finite"),
+        (["--fail-below", "90"], "above --warn-below"),
+        (["--suite", "nodes"], "'nodes' is not one of"),
+        (["--python", "/no/such/python"], "/no/such/python"),
+        (["--engine", "pplx", "--suite", "node"], "stands in for the moe"),
+    ],
+)
+def test_impossible_options_are_refused_before_anything_starts(plan, arguments, message):
+    status, errors = plan(*arguments)
+    assert status == 2
+    assert message in errors
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_has_an_example_and_loads_nothing_heavy(name):
+    command = [sys.executable, "-X", "importtime", "-m", "fabricheck", name, "--help"]
+    shown = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert f"fabricheck {name}" in shown.stdout.split("Example")[1]
+    imported = {line.rpartition("|")[2].strip() for line in shown.stderr.splitlines()}
+    assert not imported & {"rich", "torch", "jinja2", "ruamel.yaml", "lightkube", "asyncio"}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_no_flag_is_declared_twice(name):
+    flags = [flag for parameter in load_command(name).params for flag in parameter.opts]
+    assert len(flags) == len(set(flags))
+
+
+def test_the_shell_completes_options():
+    words = {
+        "_FABRICHECK_COMPLETE": "bash_complete",
+        "COMP_WORDS": "fabricheck check --require-r",
+        "COMP_CWORD": "2",
+    }
+    shown = subprocess.run([sys.executable, "-m", "fabricheck"], env=words, capture_output=True, text=True)
+    assert shown.stdout == "plain,--require-rdma\n"

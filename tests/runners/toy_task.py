@@ -1,0 +1,34 @@
+"""Installed as `sitecustomize`: a quick task without torch takes the place of the survey."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+
+def run(context):
+    act = context.params(dict[str, str]).get("act", "")
+    context.checkpoint("first")
+    if context.task.rank == 0:
+        context.publish("word", f"from {context.task.host}")
+    context.emit("heard", context.receive("word"))
+    context.emit("pid", os.getpid())
+    if act == "print":
+        print("HF_TOKEN=abc", os.environ.get("MY_PASSWORD"), os.environ.get("FABRICHECK_AGENT_TOKEN"))
+        context.emit("env", {name: os.environ.get(name, "") for name in ("NCCL_A", "NCCL_B", "NCCL_C")})
+    if act == "flood":
+        sys.stdout.write("first\n" + ("x" * 99 + "\n") * 400_000 + "last\n")
+    if act == "orphan":
+        context.emit("pid", subprocess.Popen(["sleep", "600"]).pid)
+    if act == "kill-supervisor":
+        os.kill(os.getppid(), signal.SIGKILL)
+    if act == "raise":
+        raise ValueError("bad luck")
+    if act == "wait":
+        context.checkpoint("second")
+    if act in ("wait", "lag", "kill-supervisor"):
+        time.sleep(600)
+
+
+sys.modules["fabricheck.agent.survey"] = sys.modules[__name__]
