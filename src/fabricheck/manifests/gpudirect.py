@@ -91,7 +91,7 @@ def check_request(wanted: GpuDirect) -> None:
             raise InputError(f"{wanted.kubernetes_version!r} is not a Kubernetes version such as 1.31")
         if (int(match[1]), int(match[2])) < (1, 29):
             raise InputError(
-                f"GPUDirect-{wanted.mode.upper()} needs Kubernetes 1.29 or later, not {match[0]}: before that "
+                f"GPUDirect-{wanted.mode.upper()} needs Kubernetes 1.29 or later, not {match[0]}. Before it "
                 "there are no native sidecars, and the daemon would keep a finished Job running for ever"
             )
 

@@ -1,0 +1,62 @@
+"""`fabricheck inject`."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import click
+
+from fabricheck.cli.common import Command, build, options_from, progress
+from fabricheck.manifests.options import DetectionOptions, GpuDirectOptions, InjectOptions, PlacementOptions
+from fabricheck.model.files import write_atomically
+
+
+def files_or_stdin(files: tuple[str, ...]) -> tuple[str, ...]:
+    if not files and sys.stdin.isatty():
+        raise click.UsageError("name a file or a folder, or pipe manifests in")
+    return files or ("-",)
+
+
+@click.command("inject", cls=Command)
+@click.argument("files", nargs=-1, metavar="[FILE]...", type=click.Path(allow_dash=True, readable=False))
+@click.option("-i", "--in-place", is_flag=True, help="Edit the files: all of them, or none.")
+@click.option("--diff", is_flag=True, help="Print what would change.")
+@click.option("-o", "--output", metavar="FILE", help="Write to this file, not to standard output.")
+@options_from(InjectOptions)
+@options_from(DetectionOptions, "RDMA detection")
+@options_from(GpuDirectOptions, "GPUDirect on GKE")
+@options_from(PlacementOptions, "Placement")
+def command(files: tuple[str, ...], in_place: bool, diff: bool, output: str | None, **values: Any) -> None:
+    """Add RDMA detection or GPUDirect to the GPU pods of Kubernetes manifests.
+
+    Takes files, folders or standard input. Lines that need no change stay as they are.
+
+    \b
+    Examples:
+      fabricheck inject job.yaml | kubectl apply -f -
+      fabricheck inject -i --replace-hardcoded --topology required manifests/
+      fabricheck inject --diff --gpudirect tcpxo job.yaml
+    """
+    from fabricheck.manifests.output import as_diff, as_stream, write_in_place
+    from fabricheck.suite.inject import inject
+
+    files = files_or_stdin(files)
+    if in_place and (diff or output or "-" in files):
+        raise click.UsageError("-i edits named files, and goes with neither --diff nor --output")
+    parts = {"detection": DetectionOptions, "gpudirect": GpuDirectOptions, "placement": PlacementOptions}
+    options = build(InjectOptions, values, **{name: build(kind, values) for name, kind in parts.items()})
+    result = inject(files, options)
+    for note in result.notes:
+        progress(f"Note: {note}.")
+    if in_place:
+        for path in write_in_place(result.files):
+            progress(f"Changed {path}")
+        return
+    data = (
+        as_diff(result.files, shorten=sys.stdout.isatty() and not output) if diff else as_stream(result.files)
+    )
+    if output and output != "-":
+        write_atomically(output, data)
+    else:
+        click.echo(data, nl=False)

@@ -1,0 +1,39 @@
+"""`fabricheck lint`."""
+
+from __future__ import annotations
+
+import click
+
+from fabricheck.cli.common import Command, finish, format_option, print_json, strict_option
+from fabricheck.cli.inject import files_or_stdin
+from fabricheck.model.codec import document
+
+
+@click.command("lint", cls=Command)
+@click.argument("files", nargs=-1, metavar="[FILE]...", type=click.Path(allow_dash=True, readable=False))
+@format_option("table", "json")
+@strict_option
+@click.option(
+    "--skip-unknown", is_flag=True, help="Pass over objects of unknown kinds that may hold GPU pods."
+)
+def command(files: tuple[str, ...], output_format: str, strict: bool, skip_unknown: bool) -> None:
+    """Find what in the GPU pods of Kubernetes manifests will waste a run.
+
+    Takes files, folders or standard input, and needs no cluster.
+
+    \b
+    Examples:
+      fabricheck lint job.yaml
+      helm template train ./chart | fabricheck lint --strict -
+    """
+    from fabricheck.report.console import console, print_findings, print_verdict
+    from fabricheck.suite.lint import lint
+
+    result = lint(files_or_stdin(files), skip_unknown=skip_unknown)
+    if output_format == "json":
+        print_json(document(result.findings, files=result.files, templates=result.templates))
+    else:
+        out = console()
+        print_findings(out, result.findings)
+        print_verdict(out, result.findings, result.scope)
+    finish(result.findings, strict=strict)

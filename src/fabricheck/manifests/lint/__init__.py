@@ -1,0 +1,1 @@
+"""The rules of `lint`: what in a manifest will waste a run."""

@@ -1,0 +1,64 @@
+"""Remembering lines whose spelling an edit lost, such as an alias that had to be written out.
+
+Taking the edit back by meaning gives text that differs from the original in those places alone. One
+comment at the end of the document lists them as [line, lines, checksum, original text].
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import zlib
+from contextlib import suppress
+from difflib import SequenceMatcher
+
+from fabricheck.manifests.layout import is_json, newline_of
+from fabricheck.manifests.syntax import Document, same
+from fabricheck.model.errors import InputError
+
+_LEAD = "# fabricheck-spelling/1: "
+_COMMENT = re.compile(rf"^{_LEAD}(.*)\n", re.MULTILINE)
+
+
+def remember_spelling(edited: Document, undone: Document, original: Document) -> Document:
+    if undone.text == original.text or is_json(edited.text):
+        return edited
+    have, want = _lines(undone.text), _lines(original.text)
+    hunks = []
+    for action, first, last, start, end in SequenceMatcher(None, have, want).get_opcodes():
+        if action != "equal":
+            context = 1 if first == last and first and start else 0  # something to recognise the place by
+            first, start = first - context, start - context
+            hunks.append(
+                [first, last - first, _checksum(have[first:last]), "\n".join([*want[start:end], ""])]
+            )
+    return edited.with_text(edited.text + _LEAD + json.dumps(hunks) + newline_of(edited.text))
+
+
+def restore_spelling(undone: Document) -> Document:
+    """A place that was edited meanwhile keeps its present spelling: the meaning must not change."""
+    comment = _COMMENT.search(undone.text)
+    if not comment:
+        return undone
+    plain = undone.with_text(undone.text[: comment.start()] + undone.text[comment.end() :])
+    lines = _lines(plain.text)
+    with suppress(InputError, ValueError, TypeError, AttributeError, RecursionError):
+        for first, length, checksum, text in reversed(json.loads(comment[1])):
+            places = [n for n in range(len(lines)) if _checksum(lines[n : n + length]) == checksum]
+            if places:
+                nearest = min((abs(n - first), n) for n in places)[1]
+                lines[nearest : nearest + length] = _lines(text)
+        newline = newline_of(plain.text)
+        restored = plain.with_text("".join(line + newline for line in lines))
+        if same(restored.value, plain.value):
+            return restored
+    return plain
+
+
+def _lines(text: str) -> list[str]:
+    """Without their ends, which a checkout on another system may have changed."""
+    return re.split(r"\r?\n", text)[:-1]
+
+
+def _checksum(lines: list[str]) -> str:
+    return format(zlib.crc32("\n".join(lines).encode(errors="replace")), "08x")
