@@ -108,7 +108,7 @@ def _wrong_data(
 ) -> tuple[str, str]:
     cause, hosts = trace(clues), {task.rank: task.host for task in evidence.layout}
     ops = listing(dict.fromkeys(each.op for each in wrong))
-    suspects = [f"rank {rank} on {hosts[rank]}" if rank in hosts else f"rank {rank}" for rank in cause.ranks]
+    suspects = [f"{hosts[rank]} rank {rank}" if rank in hosts else f"rank {rank}" for rank in cause.ranks]
     elements = sum(found.elements for found in wrong[0].wrong)
     return listing(suspects, 4) or ops, (
         f"wrong data in {count(len(wrong), 'result')} of {ops}, first in {_name(wrong[0])} "

@@ -15,7 +15,7 @@ class WrongData:
 
     rank: int
     elements: int  # wrong ones among those it received
-    senders: tuple[int, ...] = ()  # where they came from; empty for a sum, which has no one sender
+    senders: tuple[int, ...] = ()  # where they came from; for a sum, partners with which it fails too
     at_fault: bool = False  # its data was also wrong where no other rank had a part in it
 
 

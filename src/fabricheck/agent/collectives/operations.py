@@ -24,6 +24,7 @@ class Setup:
     target: torch.Tensor
     span: int
     salt: int  # differs between measurements, so that stale data is wrong data
+    subgroup: dist.ProcessGroup | None = None  # only sums take one
 
     def tag(self, number: int) -> int:
         """From 1 to `span`: never 0, so that a sum that misses a rank is wrong."""
@@ -50,9 +51,10 @@ class Operation:
 
 def _all_reduce(setup: Setup) -> Operation:
     sent, expected = Pattern([setup.tag(setup.rank)]), Pattern([setup.tag_sum], setup.world)
+    all_reduce = partial(dist.all_reduce, group=setup.subgroup)
     if setup.world == 1:
-        return Operation(_alone(setup, dist.all_reduce), setup.source, sent, setup.target, expected)
-    return Operation(partial(dist.all_reduce, setup.target), setup.target, sent, setup.target, expected)
+        return Operation(_alone(setup, all_reduce), setup.source, sent, setup.target, expected)
+    return Operation(partial(all_reduce, setup.target), setup.target, sent, setup.target, expected)
 
 
 def _all_gather(setup: Setup) -> Operation:
@@ -64,7 +66,8 @@ def _all_gather(setup: Setup) -> Operation:
 
 def _reduce_scatter(setup: Setup) -> Operation:
     target = setup.target[: setup.part]
-    call = partial(_newest("reduce_scatter_single", "reduce_scatter_tensor"), target, setup.source)
+    reduce_scatter = _newest("reduce_scatter_single", "reduce_scatter_tensor")
+    call = partial(reduce_scatter, target, setup.source, group=setup.subgroup)
     sent = Pattern([setup.tag(setup.rank) + setup.tag(rank) for rank in range(setup.world)])
     expected = Pattern([setup.tag_sum + setup.world * setup.tag(setup.rank)], setup.world)
     return Operation(call, setup.source, sent, target, expected)

@@ -13,6 +13,7 @@ from typing import Callable
 
 import torch
 
+from fabricheck.agent.context import TaskContext
 from fabricheck.agent.group import Group
 from fabricheck.model.sweeps import Pace
 
@@ -38,13 +39,20 @@ class Timing:
 
 
 class Timer:
-    """All ranks must use theirs in step. `beat` is called now and then during a long timing."""
+    """All ranks must use theirs in step."""
 
-    def __init__(self, group: Group, pace: Pace, beat: Call = lambda: None) -> None:
+    def __init__(self, context: TaskContext, group: Group, pace: Pace) -> None:
+        self._context = context
         self._group = group
         self._pace = pace
-        self._beat = beat
+        self._phase = ""
         self._agreements = 0
+
+    def begin(self, phase: str) -> None:
+        self._phase = phase
+        self._beat()
+        if self._group.rank == 0:
+            self._context.progress(phase)
 
     def time(self, call: Call, *, graphable: bool = True, prefer_graph: bool = True) -> Timing:
         """`call` must have run before, so that it has nothing left to connect, compile or allocate."""
@@ -63,6 +71,10 @@ class Timer:
         spread_us = statistics.stdev(times_us) if samples > 1 else 0.0
         time_us = max(statistics.fmean(times_us), _SHORTEST_US)
         return Timing(round(time_us, 3), round(spread_us, 3), method, batch * samples, pilot_s)
+
+    def _beat(self) -> None:
+        """A sign of life, so that a long timing is not taken for a hang."""
+        self._context.checkpoint(self._phase)
 
     def _method(self, graphable: bool, short: bool) -> str:
         if not self._group.on_gpu:
@@ -83,9 +95,9 @@ class Timer:
         return min(tries)
 
     def _agree(self, value: float) -> float:
-        """Rank 0's value. It goes through the store, so a network that corrupts data cannot split the ranks."""
+        """Rank 0's value. It goes through the store, so that corrupt data cannot put ranks out of step."""
         self._agreements += 1
-        store, key = torch.distributed.distributed_c10d._get_default_store(), f"pilot/{self._agreements}"
+        store, key = self._group.store, f"pilot/{self._agreements}"
         if self._group.rank == 0:
             store.set(key, json.dumps(value))
         return float(json.loads(store.get(key)))

@@ -7,6 +7,7 @@ combine:   expert outputs -reduce-> replies ==all-to-all==> returns -combine-> o
 from __future__ import annotations
 
 import math
+from functools import cached_property
 
 import torch
 import torch.distributed as dist
@@ -50,7 +51,6 @@ class Layer:
         self.expert_slots = self._zeros(len(self.inbox), choices)
         self.expert_counts = self._zeros(len(case.experts_of(rank)))
         self._counts = self._zeros(2, case.ranks)  # rows to each rank, and from each
-        self._sharing = self._group_messages() if case.dp_size > 1 else []
 
     def pack(self) -> None:
         capacity = self.case.capacity if self._padded else 0
@@ -124,7 +124,8 @@ class Layer:
         leaving = workload.destinations(self.tokens)[workload.travels(self.tokens)]
         return leaving.bincount(minlength=case.ranks).tolist(), received.tolist(), int(arriving.sum())
 
-    def _group_messages(self) -> list[dist.P2POp]:
+    @cached_property
+    def _sharing(self) -> list[dist.P2POp]:
         others = [member for member in self.case.group_of(self.rank) if member != self.rank]
         sends = [dist.P2POp(dist.isend, self.output_of(self.rank), member) for member in others]
         receives = [dist.P2POp(dist.irecv, self.output_of(member), member) for member in others]

@@ -43,18 +43,14 @@ class _Half:
 
 class _Bench:
     def __init__(self, context: TaskContext, group: Group, sweep: MoeSweep) -> None:
-        self._context = context
         self._group = group
         self._sweep = sweep
-        self._timer = Timer(group, sweep.pace, lambda: context.checkpoint(context.where()[2]))
+        self._timer = Timer(context, group, sweep.pace)
         self._kernels = choose_kernels(group.device)
 
     def measure(self, index: int) -> Iterator[Reading]:
         case = self._sweep.cases[index]
-        phase = f"MoE with {case.experts} experts and {count(case.tokens, 'token')}"
-        self._context.checkpoint(phase)
-        if self._group.rank == 0:
-            self._context.progress(phase)
+        self._timer.begin(f"MoE with {count(case.experts, 'expert')} and {count(case.tokens, 'token')}")
         layer = Layer(Workload(case, self._group.device), self._group.rank, self._kernels.steps)
         for half in _verified_halves(layer):
             whole, local, communication = self._time(half)

@@ -83,11 +83,11 @@ class Workload:
     def labels(self, tokens: torch.Tensor) -> torch.Tensor:
         """The words that follow each choice's row: its number, its experts and, per rank, their weights."""
         top_k, experts = self.case.top_k, self.experts(tokens).int()
-        numbers = (tokens[:, None] * top_k + torch.arange(top_k, device=self.device)).int()[:, :, None]
+        numbers = (tokens[:, None] * top_k + torch.arange(top_k, device=self.device)).int()
         if not self.case.per_rank:
-            return torch.cat([numbers, experts[:, :, None]], dim=2)
-        shared = torch.cat([experts, self.weights(tokens).view(torch.int32)], dim=1)
-        return torch.cat([numbers, shared[:, None].expand(-1, top_k, -1)], dim=2)
+            return torch.stack([numbers, experts], dim=2)
+        shared = torch.cat([numbers[:, :1], experts, self.weights(tokens).view(torch.int32)], dim=1)
+        return shared[:, None].repeat(1, top_k, 1)
 
     def answer(self, tokens: torch.Tensor, choice: int) -> torch.Tensor:
         """The row that must come back for one choice of each token."""

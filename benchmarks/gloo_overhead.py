@@ -1,0 +1,87 @@
+"""What fabricheck reports on gloo, over the time of a bare torch.distributed loop.
+
+    python benchmarks/gloo_overhead.py [ROUNDS]
+
+Two CPU ranks take turns at both, in the same processes, so that both meet the same noise. Each figure is the
+median over the rounds of the slowest rank's time.
+"""
+
+import os
+import statistics
+import sys
+import tempfile
+import time
+
+import torch
+import torch.distributed as dist
+import torch.multiprocessing
+
+from fabricheck.agent.collectives.checking import Checker
+from fabricheck.agent.collectives.timing import Timer
+from fabricheck.agent.context import TaskContext
+from fabricheck.agent.group import Group
+from fabricheck.model.benchmarks import SweepOptions
+from fabricheck.model.measurements import COLLECTIVES
+from fabricheck.model.plan import Shape
+from fabricheck.model.steps import Task
+from fabricheck.model.sweeps import plan_pace
+
+RANKS = 2
+SIZES = (2**20, 2**22, 2**24)
+
+
+def bare_call(op, size, rank):
+    source, target = torch.ones(size // 4), torch.ones(size // 4)
+    part = source[: len(source) // RANKS]
+
+    def send_recv():
+        messages = [dist.P2POp(dist.isend, source, 1 - rank), dist.P2POp(dist.irecv, target, 1 - rank)]
+        for work in dist.batch_isend_irecv(messages):
+            work.wait()
+
+    return {
+        "all-reduce": lambda: dist.all_reduce(target),
+        "all-gather": lambda: dist.all_gather_single(target, part),
+        "reduce-scatter": lambda: dist.reduce_scatter_single(part, target),
+        "all-to-all": lambda: dist.all_to_all_single(target, source),
+        "broadcast": lambda: dist.broadcast(target, 0),
+        "send-recv": send_recv,
+    }[op]
+
+
+def bare_us(call, calls):
+    for _ in range(2):
+        call()
+    dist.barrier()
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    return (time.perf_counter() - start) / calls * 1e6
+
+
+def compare(rank, folder, rounds):
+    torch.set_num_threads(1)
+    store = dist.FileStore(f"{folder}/store", RANKS)
+    dist.init_process_group("gloo", store=store, rank=rank, world_size=RANKS)
+    group = Group(rank, RANKS, torch.device("cpu"), store)
+    context = TaskContext(Task("local", rank, RANKS), "collectives", {}, "127.0.0.1", lambda _: None)
+    timer = Timer(context, group, plan_pace(SweepOptions(), Shape(RANKS, RANKS, False, None)))
+    checker = Checker(group, SIZES[-1])
+    for op in COLLECTIVES:
+        for size in SIZES:
+            call, times = bare_call(op, size, rank), torch.zeros(2, rounds)
+            for number in range(rounds):
+                timing = timer.time(checker.prepare(op, size).call)
+                times[:, number] = torch.tensor([timing.time_us, bare_us(call, timing.iterations)])
+            dist.all_reduce(times, dist.ReduceOp.MAX)
+            ours, bare = map(statistics.median, times.tolist())
+            if rank == 0:
+                print(f"{op:15}{size:10}{ours:12.0f}{bare:12.0f}{ours / bare:8.3f}", flush=True)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    print(f"{'op':15}{'bytes':>10}{'ours us':>12}{'bare us':>12}{'ratio':>8}")
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.spawn(compare, (folder, int(sys.argv[1]) if sys.argv[1:] else 25), RANKS)
