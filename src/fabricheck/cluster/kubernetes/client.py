@@ -64,6 +64,10 @@ class Client:
         """The same connection for another namespace; `""` lists and watches all of them."""
         return Client(self.transport, namespace)
 
+    def version(self) -> str:
+        """Such as `v1.34.3`."""
+        return str(self.transport.json("GET", "/version").get("gitVersion", ""))
+
     def get(self, kind: Kind, name: str) -> Json | None:
         try:
             return dict(self.transport.json("GET", kind.path(self.namespace, name)))

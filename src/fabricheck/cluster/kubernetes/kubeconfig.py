@@ -33,13 +33,17 @@ class Context:
 def find_context(access: ClusterAccess) -> Context:
     if files := _files(access):
         return _choose(files, access.context)
-    if (
-        os.environ.get("KUBERNETES_SERVICE_HOST")
-        and (_SERVICE_ACCOUNT / "token").exists()
-        and not access.context
-    ):
+    if _in_a_pod() and not access.context:
         return _own_service_account()
     raise CannotTell("no Kubernetes cluster is configured: set KUBECONFIG or pass --kubeconfig")
+
+
+def is_configured(access: ClusterAccess) -> bool:
+    return bool(_files(access)) or _in_a_pod()
+
+
+def _in_a_pod() -> bool:
+    return bool(os.environ.get("KUBERNETES_SERVICE_HOST")) and (_SERVICE_ACCOUNT / "token").exists()
 
 
 def _files(access: ClusterAccess) -> list[Path]:

@@ -38,6 +38,7 @@ class Watch:
         fields: str | None = None,
         metadata_only: bool = False,
         changed: threading.Event | None = None,
+        keep_deleted: bool = False,
     ) -> None:
         self._client, self._kind = client, kind
         self._selector, self._fields, self._metadata_only = selector, fields, metadata_only
@@ -45,6 +46,8 @@ class Watch:
         self._closed = threading.Event()
         self._lock = threading.Lock()
         self._objects: dict[str, Json] = {}
+        self._deleted: dict[str, Json] = {}
+        self._keep_deleted = keep_deleted
         self._error: Exception | None = None
         self._socket: socket.socket | None = None
         self._version = self._list()
@@ -62,6 +65,11 @@ class Watch:
             raise self._error
         with self._lock:
             return dict(self._objects)
+
+    def deleted(self) -> dict[str, Json]:
+        """With `keep_deleted`, the last state of each object that has gone."""
+        with self._lock:
+            return dict(self._deleted)
 
     def wait(self, timeout_s: float) -> bool:
         """Whether anything changed since the last call, waiting up to `timeout_s` for it."""
@@ -103,8 +111,11 @@ class Watch:
         items, version = self._client.snapshot(
             self._kind, self._selector, fields=self._fields, metadata_only=self._metadata_only
         )
+        current = {item["metadata"]["name"]: item for item in items}
         with self._lock:
-            self._objects = {item["metadata"]["name"]: item for item in items}
+            for name in self._objects.keys() - current.keys():
+                self._forget(self._objects[name])
+            self._objects = current
         self._changed.set()
         return version
 
@@ -118,10 +129,15 @@ class Watch:
                 continue
             with self._lock:
                 if event["type"] == "DELETED":
-                    self._objects.pop(item["metadata"]["name"], None)
+                    self._forget(item)
                 else:
                     self._objects[item["metadata"]["name"]] = item
             self._changed.set()
+
+    def _forget(self, item: Json) -> None:
+        self._objects.pop(item["metadata"]["name"], None)
+        if self._keep_deleted:
+            self._deleted[item["metadata"]["name"]] = item
 
     def _events(self) -> Iterator[Json]:
         params = {

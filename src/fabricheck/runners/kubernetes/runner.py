@@ -1,0 +1,210 @@
+"""The Kubernetes runner: a master Job, an Indexed Job of workers, and the master pod's exec channel."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from fabricheck.cluster.kubernetes.archive import store_run
+from fabricheck.cluster.kubernetes.client import Client, concurrently, connect
+from fabricheck.cluster.kubernetes.exec import ExecChannel
+from fabricheck.cluster.kubernetes.kinds import BY_NAME, Kind
+from fabricheck.cluster.kubernetes.transport import ApiError
+from fabricheck.model.acceptance import SchedulerEvidence
+from fabricheck.model.codec import Json
+from fabricheck.model.errors import CannotTell, InputError
+from fabricheck.model.files import write_atomically
+from fabricheck.model.findings import Finding
+from fabricheck.model.plan import Plan
+from fabricheck.model.redaction import Redactor
+from fabricheck.model.wording import listing
+from fabricheck.runners.base import Channel, Request, RunFault, Runner
+from fabricheck.runners.kubernetes import admission, leftovers
+from fabricheck.runners.kubernetes.faults import PodState
+from fabricheck.runners.kubernetes.monitor import Monitor
+from fabricheck.runners.kubernetes.objects import owner_reference
+from fabricheck.runners.kubernetes.options import KubernetesOptions
+from fabricheck.runners.kubernetes.patch import read_patch
+from fabricheck.runners.kubernetes.planning import Planned, access_flags, plan_run
+from fabricheck.runners.kubernetes.pod import CONTAINER, agent_command
+from fabricheck.runners.kubernetes.startup import Startup
+from fabricheck.runners.live_step import file_name
+
+_EXEC_PATIENCE_S = 15.0
+_LAST_STATUS_S = 10.0
+_LOGS_S = 30.0
+
+
+def create(request: Request, options: KubernetesOptions) -> Runner:
+    if not (request.target.image or "").strip():
+        raise InputError(
+            "--on kubernetes needs --image: any image with Python and PyTorch, best the one that will train"
+        )
+    patch = read_patch(options.pod_patch) if options.pod_patch else {}
+    return KubernetesRunner(connect(options), request, options, patch)
+
+
+class KubernetesRunner:
+    _planned: Planned
+
+    def __init__(self, client: Client, request: Request, options: KubernetesOptions, patch: Json) -> None:
+        self._client, self._request, self._options, self._patch = client, request, options, patch
+        self._monitor: Monitor | None = None
+        self._channel: ExecChannel | None = None
+        self._made: list[tuple[Kind, str]] = []
+        self._faults: Sequence[Finding] = ()
+        self._waited_s = 0.0
+
+    def plan(self) -> Plan:
+        self._planned = plan_run(self._client, self._request, self._options, self._patch)
+        return self._planned.plan
+
+    def start(self, logs: Path) -> Channel:
+        plan, objects = self._planned.plan, self._planned.objects
+        self._monitor = monitor = Monitor(self._client, plan.run_id)
+        startup = Startup(self._client, monitor, plan, self._options, self._request.progress)
+        # Everything hangs on the master Job, so its TTL clears up even after a controller that was killed.
+        monitor.adopt(master := self._create(objects.master, self._planned.owners))
+        owners = self._planned.owners or [owner_reference(master)]
+        for manifest in objects.shared:
+            self._create(manifest, owners)
+        if objects.workers:
+            if not self._options.kueue_queue:
+                # Of two runs that want the same nodes, the one that gets the first node gets them all.
+                startup.until(lambda pods: any(pod.node for pod in pods))
+            monitor.adopt(self._create(objects.workers, owners))
+        startup.until(lambda pods: sum("running" in pod.agent for pod in pods) >= plan.nodes)
+        self._waited_s = startup.waited_s
+        self._channel = self._attach(monitor.pods()[0], monitor)
+        return self._channel
+
+    def follow(self) -> Sequence[Finding]:
+        """The first causes stand: what comes after them is their echo."""
+        if self._monitor and self._channel and not self._faults:
+            with suppress(CannotTell):  # without the watch the run still has its own heartbeats
+                self._faults = self._monitor.faults(attached=True)
+        return self._faults
+
+    def explain(self, faults: Sequence[Finding]) -> Sequence[Finding]:
+        """The kubelet says why a container ended a moment after its connection closed."""
+        give_up = time.monotonic() + _LAST_STATUS_S
+        while self._monitor and self._channel and not self.follow() and time.monotonic() < give_up:
+            if all(pod.ended for pod in self._monitor.pods()):
+                break
+            self._monitor.wait(0.25)
+        causes, hosts = self.follow(), listing(self._planned.plan.hosts)
+        explained = {node for cause in causes for node in cause.subject.split(", ")}
+        return [
+            *causes,
+            *(
+                replace(fault, subject=hosts) if fault.id == "run.deadline" and hosts else fault
+                for fault in faults
+                if not (fault.id == "run.host-lost" and fault.subject in explained)
+            ),
+        ]
+
+    def collect(self, logs: Path) -> SchedulerEvidence | None:
+        if not self._monitor:
+            return None
+        pods, give_up = self._monitor.pods(), time.monotonic() + _LOGS_S
+        concurrently(lambda pod: self._save(pod, logs / "kubernetes", give_up), pods)
+        codes = [pod.agent.get("terminated", {}).get("exitCode") for pod in pods]
+        ended = bool(codes) and None not in codes
+        return replace(
+            self._planned.evidence,
+            waited_s=round(self._waited_s, 1),
+            hosts=tuple(pod.node for pod in pods if pod.node),
+            state=("FAILED" if any(codes) else "COMPLETED")
+            if ended
+            else "RUNNING"
+            if self._channel
+            else "PENDING",
+            exit_code=f"{max(codes)}:0" if ended else "",
+        )
+
+    def clean(self) -> None:
+        if self._channel:
+            self._channel.close()
+        if self._monitor:
+            self._monitor.close()
+            self._monitor = None
+        if self._made and self._request.target.keep:
+            self._request.progress(f"kept; remove it with: fabricheck clean --on kubernetes {self._which}")
+        elif self._made:
+            leftovers.remove(self._client, self._planned.plan.run_id, self._made)
+
+    def archive(self, directory: Path) -> None:
+        """A controller in a pod loses its files when it ends, so they are stored with its Job."""
+        if self._planned.owners:
+            try:
+                store_run(self._client, self._planned.plan.run_id, directory, self._planned.owners)
+                self._request.progress(
+                    f"stored; fetch it with: fabricheck report --on kubernetes {self._which}"
+                )
+            except CannotTell as error:
+                self._request.progress(
+                    f"warning: the results were not stored: {error}"
+                )
+
+    @property
+    def _which(self) -> str:
+        return f"{access_flags(self._client.namespace, self._options)} {self._planned.plan.run_id}"
+
+    def _create(self, manifest: Json, owners: list[Json]) -> Json:
+        # It is noted first, since Ctrl-C may come between the request and its answer.
+        self._made.append((BY_NAME[manifest["kind"]], manifest["metadata"]["name"]))
+        try:
+            return self._client.create(
+                {**manifest, "metadata": {**manifest["metadata"], "ownerReferences": owners}}
+            )
+        except ApiError as error:
+            if error.passing:
+                raise
+            self._made.pop()  # if one of that name exists, it is somebody else's
+            raise admission.refusal(error, manifest, self._client.namespace) from error
+
+    def _attach(self, master: PodState, monitor: Monitor) -> ExecChannel:
+        give_up = time.monotonic() + _EXEC_PATIENCE_S
+        while True:
+            try:
+                return ExecChannel(
+                    self._client, master.name, CONTAINER, agent_command(self._request.target, "attach")
+                )
+            except ApiError as error:
+                if faults := monitor.faults(attached=False):
+                    raise RunFault(*faults) from error
+                if time.monotonic() > give_up or error.status in (401, 403):
+                    fix = "The run needs `kubectl exec` to work: check that the API server reaches the node's kubelet."
+                    message = f"cannot exec into pod {master.name}: {error.detail}"
+                    finding = Finding.unknown(
+                        "kubernetes.exec", subject=master.subject, message=message, fix=fix
+                    )
+                    raise RunFault(finding) from error
+            time.sleep(1)
+
+    def _save(self, pod: PodState, folder: Path, give_up: float) -> None:
+        """Its status, its warnings and what its containers printed. Ranks' logs came over the channel."""
+        redactor = Redactor(os.environ, self._request.target.variables)
+        warnings = [f"{event.get('reason')}: {event.get('message')}" for event in pod.events]
+        record = {
+            "pod": pod.name,
+            "node": pod.node,
+            "status": pod.manifest.get("status"),
+            "warnings": warnings,
+        }
+        files = {"pod.json": json.dumps(redactor.json(record), indent=2) + "\n"}
+        for status in pod.statuses if not pod.gone else ():
+            for previous in (False, True) if status.get("restartCount") else (False,):
+                if time.monotonic() < give_up and (
+                    text := self._client.logs(pod.name, status["name"], previous=previous)
+                ):
+                    files[f"{status['name']}{'.previous' if previous else ''}.log"] = redactor.text(text)
+        folder /= file_name(pod.subject)
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            write_atomically(folder / name, text)
