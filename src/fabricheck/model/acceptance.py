@@ -1,20 +1,70 @@
-"""Evidence of the environment and scheduler suites."""
+"""Options and evidence of the environment and scheduler suites."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fabricheck.model.options import option
+
+Requirement = Literal["container", "cuda", "gpu", "nccl", "mpi"]
 
 
 @dataclass(frozen=True)
 class EnvironmentOptions:
-    pass
+    require: tuple[Requirement, ...] = option(
+        (), "Fail if a node lacks one of these. A GPU run requires cuda, gpu and nccl anyway.", commas=True
+    )
+
+
+@dataclass(frozen=True)
+class HostSoftware:
+    """What the survey leaves out."""
+
+    host: str
+    container: str = ""  # the runtime that the agent finds itself in
+    image: str = ""  # as that runtime names it
+    system: str = ""  # the distribution inside it
+    driver: str | None = None  # NVIDIA's
+    mpi: str | None = None  # name and version
+    mpi_error: str = ""  # why an MPI that is installed does not run
 
 
 @dataclass(frozen=True)
 class EnvironmentEvidence:
-    pass
+    hosts: tuple[HostSoftware, ...] = ()
+    required: tuple[str, ...] = ()
+    image: str | None = None  # the one asked for
+
+
+@dataclass(frozen=True)
+class AbsentNode:
+    name: str
+    state: str
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class ExitProbe:
+    """A job step whose tasks say where they run and exit with a chosen status."""
+
+    sent: int
+    returned: int | None  # None: the step never came back
+    hostnames: dict[str, str] = field(default_factory=dict)  # by the scheduler's name
+    error: str = ""
 
 
 @dataclass(frozen=True)
 class SchedulerEvidence:
-    pass
+    scheduler: str = ""  # its name and version
+    job: str = ""
+    submitted: bool = False  # False: the run used an allocation that it was already in
+    partition: str = ""
+    waited_s: float = 0.0
+    pending_reasons: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()  # those allocated to the run
+    state: str = ""  # the job's, at the end
+    exit_code: str = ""  # status:signal
+    probe: ExitProbe | None = None
+    node_count: int = 0  # in the partition
+    absent: tuple[AbsentNode, ...] = ()  # down or drained

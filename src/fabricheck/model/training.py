@@ -3,13 +3,94 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
+
+from fabricheck.model.monitoring import TrackerResult
+from fabricheck.model.options import option
+
+SIDE = 28
+CLASSES = 10
+REFERENCE_STEPS = 3
+MNIST_URL = "https://ossci-datasets.s3.amazonaws.com/mnist/"
 
 
 @dataclass(frozen=True)
 class TrainingOptions:
-    pass
+    data: tuple[Path, ...] = option(
+        (),
+        "MNIST as IDX or CSV files, or their directory. Repeatable.  [default: generated data]",
+        metavar="PATH",
+    )
+    download_mnist: bool = option(False, "Download MNIST to this host's cache, and train on it.")
+    mnist_url: str | None = option(None, "A mirror for --download-mnist.", metavar="URL")
+    train_steps: int | None = option(
+        None,
+        "Optimiser steps, whatever the number of ranks.  [default: 400; 60 on generated data]",
+        metavar="N",
+        minimum=10,
+        maximum=1_000_000,
+    )
+    min_accuracy: float = option(
+        95.0, "Held-out accuracy that training must exceed.", metavar="PERCENT", minimum=0, maximum=100
+    )
+    gradient_exchange: bool = option(True, "Switch it off to see that the training suite then fails.")
+    track_training: bool = option(
+        False, "Log the training curve to the configured trackers, and leave it there."
+    )
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    """The task's parameters. Only rank 0 is sent data; it gives the other ranks theirs."""
+
+    steps: int
+    batch: int  # of one rank
+    exchange: bool = True
+    train: str = ""  # packed samples; empty for generated ones
+    held_out: str = ""
+
+
+@dataclass(frozen=True)
+class RankTraining:
+    rank: int
+    host: str
+    hostname: str
+    digest: str  # of its parameters after the last step
+    finite: bool
+    timed_steps: int
+    seconds: float
+    communication_s: float  # in the gradient all-reduce, waiting for slower ranks included
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    step: int
+    loss: float  # on rank 0's batches since the last point
+    accuracy_percent: float  # held out
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What rank 0 found when it examined the run on its own."""
+
+    train_samples: int
+    held_out_samples: int
+    accuracy_percent: float
+    reference_errors: tuple[float, ...]  # of the first steps' gradients, relative to a single process's
+    curve: tuple[CurvePoint, ...] = ()
 
 
 @dataclass(frozen=True)
 class TrainingEvidence:
-    pass
+    data: str  # what it trained on, in words
+    generated: bool
+    steps: int
+    batch: int  # of one rank
+    min_accuracy_percent: float
+    reference_tolerance: float = 1e-3
+    gradient_exchange: bool = True
+    ranks: tuple[RankTraining, ...] = ()
+    outcome: Outcome | None = None
+    samples_per_s: float | None = None  # of all ranks together
+    communication_share: float | None = None  # from 0 to 1; the mean over the ranks
+    trackers: tuple[TrackerResult, ...] = ()

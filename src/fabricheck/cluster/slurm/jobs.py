@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from fabricheck.cluster.slurm.commands import TIMEOUT_S, ask, attempt, complaint
 from fabricheck.formats.hostlist import expand
-from fabricheck.formats.scontrol import Record, read_records
+from fabricheck.formats.scontrol import Record, gpu_count, number, read_records
 from fabricheck.model.errors import CannotTell
 
 JOB_PREFIX = "fabricheck-"
@@ -28,6 +28,7 @@ class Job:
     exit_code: str = ""  # status:signal
     start_time: str = ""  # of a pending job, Slurm's estimate
     time_limit: str = ""
+    gpus_per_node: int = 0  # 0 also where the job does not fix it
 
     @property
     def ended(self) -> bool:
@@ -35,7 +36,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Leftover:
+class QueuedJob:
     """A job of ours that is still in the queue."""
 
     id: str
@@ -45,6 +46,8 @@ class Leftover:
 
 
 def read_job(record: Record) -> Job:
+    tasks_per_node = (number(record, "NumTasks") or 0) // (number(record, "NumNodes") or 1)
+    gpus_per_task = gpu_count(record.get("TresPerTask", ""))
     return Job(
         id=record.get("JobId", ""),
         state=record.get("JobState", "UNKNOWN"),
@@ -54,6 +57,7 @@ def read_job(record: Record) -> Job:
         exit_code=record.get("ExitCode", ""),
         start_time=record.get("StartTime", ""),
         time_limit=record.get("TimeLimit", ""),
+        gpus_per_node=gpu_count(record.get("TresPerNode", "")) or gpus_per_task * tasks_per_node,
     )
 
 
@@ -83,14 +87,14 @@ def submit(arguments: Sequence[str], script: str, env: Mapping[str, str]) -> str
     return str(ids[-1])
 
 
-def leftovers(run_id: str | None = None) -> list[Leftover]:
+def leftovers(run_id: str | None = None) -> list[QueuedJob]:
     """This user's jobs of one run, or of all runs."""
     listed = ask("squeue", "--noheader", "--all", f"--user={os.getuid()}", "--format=%i|%T|%N|%j")
     rows = re.findall(rf"^([0-9]+)\|(\w+)\|([^|\n]*)\|{JOB_PREFIX}([a-z0-9-]+)$", listed, re.MULTILINE)
-    return [Leftover(id, run, state, nodes) for id, state, nodes, run in rows if run_id in (None, run)]
+    return [QueuedJob(id, run, state, nodes) for id, state, nodes, run in rows if run_id in (None, run)]
 
 
-def remove(jobs: Sequence[Leftover]) -> list[Leftover]:
+def remove(jobs: Sequence[QueuedJob]) -> list[QueuedJob]:
     """Cancel jobs and wait until they have left the queue.
 
     Returns those that are cancelled but still completing: Slurm keeps a job in that state until each of its
