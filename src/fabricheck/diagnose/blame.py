@@ -37,8 +37,10 @@ class Addresses:
                 if error.adapter and (gid := error.details.get("local_gid")):
                     self._adapters[gid] = error.adapter
 
-    def host(self, peer: str) -> str:
-        peer = peer.removeprefix("::ffff:").partition("%")[0]
+    def peer_of(self, one: Sighted) -> str:
+        peer = one.symptom.peer.removeprefix("::ffff:").partition("%")[0]
+        if peer.startswith(("127.", "localhost")):
+            return one.process.host or peer
         hosts = self._hosts.get(peer) or self._hosts.get(peer.partition(".")[0], set())
         return next(iter(hosts)) if len(hosts) == 1 else peer
 
@@ -73,7 +75,7 @@ def blame(alike: list[Sighted], processes: Sequence[NcclProcess], addresses: Add
 def _ends(one: Sighted, addresses: Addresses) -> dict[str, str]:
     """The hosts at the two ends of a failed connection, each with its adapter where that is known."""
     symptom = one.symptom
-    ends = {addresses.host(symptom.peer): addresses.adapter(symptom.details.get("remote_gid", ""))}
+    ends = {addresses.peer_of(one): addresses.adapter(symptom.details.get("remote_gid", ""))}
     ends[one.process.host] = symptom.adapter
     ends.pop("", None)
     return ends
@@ -100,7 +102,7 @@ def _most_involved(hosts: list[str], links: list[dict[str, str]]) -> Blame:
 
 def _silent(alike: list[Sighted], processes: Sequence[NcclProcess], addresses: Addresses) -> Blame | None:
     """A rank that dies says nothing; those that lose it then fail, and are lost by others in turn."""
-    peers = list(dict.fromkeys(addresses.host(one.symptom.peer) for one in alike if one.symptom.peer))
+    peers = list(dict.fromkeys(addresses.peer_of(one) for one in alike if one.symptom.peer))
     quiet = [process for process in processes if not process.errors and process.host in peers]
     if len(quiet) == 1:
         return Blame(quiet[0].label, f"Others lost {quiet[0].label}, which logged no error of its own.")

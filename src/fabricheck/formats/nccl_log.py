@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from fabricheck.formats.launchers import Origin, split_prefix, time_of
-from fabricheck.formats.nccl_process import ProcessLog
+from fabricheck.formats.nccl_process import ProcessLog, states_fact
 from fabricheck.formats.symptoms import Sighting, recognise
 from fabricheck.model.nccl import NcclProcess, Quote
 from fabricheck.model.redaction import Redactor
@@ -20,6 +20,8 @@ _VERSION = re.compile(r"[NR]CCL version:? \d+\.\d+\.\d+(?:\+|\s*$)")
 # Other INFO lines may name an error without being one: RAS reports, plugin searches, retries.
 _INFO_WITH_SYMPTOMS = ("NET/", "Call to ibv", "Failed to open libibverbs", "GPU Direct RDMA")
 _REDACTOR = Redactor()
+
+_Key = tuple[str, str, int]  # source, host and process id, which repeats from one container run to the next
 
 
 def find_header(line: str) -> tuple[re.Match[str] | None, re.Match[str] | None]:
@@ -42,11 +44,19 @@ def before_nccl(line: str, hosts: Collection[str]) -> str:
     return re.sub(r"\[[\d: .-]+\] $", "", before)
 
 
+def says_something(line: str) -> bool:
+    """Whether `LogReader` would take anything from the line."""
+    _, is_info, text = line.partition("NCCL INFO ")
+    if is_info:
+        return states_fact(text) or (text.startswith(_INFO_WITH_SYMPTOMS) and recognise(text) is not None)
+    return "NCCL WARN " in line or _VERSION.search(line) is not None or recognise(line) is not None
+
+
 class LogReader:
     """Takes lines from any number of files, in any interleaving of processes."""
 
     def __init__(self) -> None:
-        self._logs: dict[tuple[str, int | None], ProcessLog] = {}
+        self._logs: dict[_Key, ProcessLog] = {}
         self._hosts_by_pid: dict[int, list[str]] = {}
         self._hosts_by_source: dict[str, set[str]] = {}
         self._hosts_by_task: dict[tuple[str, str], set[str]] = {}
@@ -89,8 +99,8 @@ class LogReader:
     def _read_nccl(
         self, log: ProcessLog, warns: bool, text: str, line: str, source: str, number: int
     ) -> None:
-        if not warns and log.read_info(text, lambda: quote_line(source, number, text)):
-            return
+        if not warns:
+            log.read_info(text, lambda: quote_line(source, number, text))
         if warns or text.startswith(_INFO_WITH_SYMPTOMS):
             sighting = recognise(text) or (Sighting("nccl.warning", {}) if warns else None)
             if sighting:
@@ -111,15 +121,15 @@ class LogReader:
 
     def _log_of(self, header: re.Match[str], line: str, source: str) -> ProcessLog:
         host, pid = header[1], int(header[2])
-        if (host, pid) not in self._logs:
+        if (source, host, pid) not in self._logs:
             host = self._unglued(host, pid)
-        if (host, pid) not in self._logs:
-            self._logs[host, pid] = ProcessLog(host, pid, source)
+        if (source, host, pid) not in self._logs:
+            self._logs[source, host, pid] = ProcessLog(host, pid, source)
             self._hosts_by_pid.setdefault(pid, []).append(host)
             if task := split_prefix(line).task:
                 self._hosts_by_task.setdefault((source, task), set()).add(host)
         self._hosts_by_source.setdefault(source, set()).add(host)
-        return self._logs[host, pid]
+        return self._logs[source, host, pid]
 
     def _unglued(self, host: str, pid: int) -> str:
         """NCCL may write straight after a half-printed table row: `sum  -1gpu01:7:7 [0] NCCL INFO`."""
@@ -142,15 +152,15 @@ class LogReader:
 class _Owners:
     """Finds the NCCL process behind a line that gives only a rank, a process id or a host."""
 
-    def __init__(self, processes: dict[tuple[str, int | None], NcclProcess]) -> None:
-        self._index: dict[tuple[object, ...], list[tuple[str, int | None]]] = {}
+    def __init__(self, processes: dict[_Key, NcclProcess]) -> None:
+        self._index: dict[tuple[object, ...], list[_Key]] = {}
         for key, process in processes.items():
             names: list[tuple[object, ...]] = [("rank", rank) for rank in process.ranks]
             for name in [*names, ("pid", process.pid), ("any",)]:
                 for scope in (("source", process.source), ("host", process.host), ()):
                     self._index.setdefault((*name, *scope), []).append(key)
 
-    def find(self, source: str, origin: Origin, host: str) -> tuple[str, int | None] | None:
+    def find(self, source: str, origin: Origin, host: str) -> _Key | None:
         scopes = [("host", host), ("source", source)] if host else [("source", source), ()]
         names = [("pid", origin.pid), ("rank", origin.rank)]
         for name in [name for name in names if name[1] is not None] or [("any",)]:
@@ -160,7 +170,7 @@ class _Owners:
                     return keys[0]
         return None
 
-    def announcer(self, source: str, host: str) -> tuple[str, int | None] | None:
+    def announcer(self, source: str, host: str) -> _Key | None:
         """Older versions print the version once, with no prefix, from rank 0."""
         keys = self._index.get(("any", "host", host)) or self._index.get(("rank", 0, "source", source))
         return (keys or self._index.get(("any", "source", source)) or [None])[0]

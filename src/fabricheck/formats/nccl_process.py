@@ -27,6 +27,7 @@ class ProcessLog:
         self.ranks: set[int] = set()
         self.nranks: int | None = None
         self._nnodes: int | None = None
+        self._mtu: int | None = None
         self._version: str | None = None
         self._network: str | None = None
         self._ports: dict[str, str] = {}  # adapter to link layer
@@ -42,15 +43,14 @@ class ProcessLog:
         self._quotes: dict[str, Quote] = {}
         self._symptoms: dict[tuple[str, bool], dict[tuple[str, ...], Symptom]] = {}
 
-    def read_info(self, text: str, quote: Callable[[], Quote]) -> bool:
-        """Whether the line stated a fact. The first line on each topic is kept as evidence."""
+    def read_info(self, text: str, quote: Callable[[], Quote]) -> None:
+        """The first line on each topic is kept as evidence."""
         for topic, pattern, handler in _FACTS:
             if match := pattern.match(text):
                 handler(self, match)
                 if topic and topic not in self._quotes:
                     self._quotes[topic] = quote()
-                return True
-        return False
+                return
 
     def add(self, sighting: Sighting, quote: Quote, time: str) -> None:
         details = dict(sighting.fields)
@@ -83,6 +83,7 @@ class ProcessLog:
             used_adapters=tuple(sorted(used, key=natural)),
             rates_gbit_s=self._rates,
             gpudirect=any(direct for _, _, direct in self._channels) if self._channels else None,
+            mtu=self._mtu,
             nranks=self.nranks,
             nnodes=self._nnodes,
             ranks=tuple(sorted(self.ranks)),
@@ -101,6 +102,10 @@ class ProcessLog:
 
     def _on_channel(self, match: re.Match[str]) -> None:
         self._channels.add((match[1], int(match[2]), "/GDRDMA" in match[3]))
+
+    def _on_queue_pair(self, match: re.Match[str]) -> None:
+        mtu = 128 << int(match[1])  # enum ibv_mtu
+        self._mtu = min(mtu, self._mtu or mtu)
 
     def _on_version(self, match: re.Match[str]) -> None:
         self._version = match[1]
@@ -134,7 +139,7 @@ class ProcessLog:
 
     def _on_setting(self, match: re.Match[str]) -> None:
         if len(self._settings) < _MOST_SETTINGS:
-            value = re.sub(r"(?<=^)(-?\d+)\.$", r"\1", match[2])
+            value = re.sub(r"^(-?\d+)\.$", r"\1", match[2])
             self._settings[match[1]] = REDACTED if looks_secret(match[1]) else value
 
     def _on_communicator(self, match: re.Match[str]) -> None:
@@ -161,6 +166,10 @@ class ProcessLog:
         return tuple(ports)
 
 
+def states_fact(text: str) -> bool:
+    return any(pattern.match(text) for _, pattern, _ in _FACTS)
+
+
 def _adapter_name(device: str, port: str) -> str:
     device = device.removesuffix("_dma")
     return device if port == "1" else f"{device}:{port}"
@@ -170,9 +179,14 @@ _FACTS: list[tuple[str, re.Pattern[str], Callable[[ProcessLog, re.Match[str]], N
     (topic, re.compile(pattern), handler)
     for topic, pattern, handler in (
         ("channel", r"(?:Channel|Ring|CollNet) .* via NET/([^/]+)/(\d{1,4})(\S*)", ProcessLog._on_channel),
-        ("", r"(?:\w+ )?comm (\S+) rank (\d{1,9}) n[rR]anks (\d{1,9})(.*)", ProcessLog._on_communicator),
+        (
+            "communicator",
+            r"(?:\w+ )?comm (\S+) rank (\d{1,9}) n[rR]anks (\d{1,9})(.*)",
+            ProcessLog._on_communicator,
+        ),
         ("version", r"[NR]CCL version:? (\d+\.\d+\.\d+)", ProcessLog._on_version),
         ("network", r"Using network (\w+(?: Libfabric)?(?: [A-Z][\w.-]*(?=\s|$))*)", ProcessLog._on_network),
+        ("mtu", r"NET/IB ?: .* qpn \d+ mtu ([0-5]) ", ProcessLog._on_queue_pair),
         ("", r"Bootstrap ?: Using ", ProcessLog._on_address),
         ("", r"NET/Socket ?: Using (.*)", ProcessLog._on_interfaces),
         ("adapters", r"NET/\w+ ?: Using (\[\d.*)", ProcessLog._on_devices),

@@ -50,6 +50,10 @@ class PplxReader:
         self._source = source
         self._tables: list[_Table] = []
 
+    @property
+    def is_open(self) -> bool:
+        return bool(self._tables) and not self._tables[-1].saved
+
     def benchmarks(self) -> list[BenchmarkLog]:
         tables = (table for table in self._tables if table.has_header or table.shapes)
         return [table.freeze(op) for table in tables for op in _STAGES[:2]]

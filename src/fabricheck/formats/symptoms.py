@@ -23,6 +23,7 @@ _NOTICES = _table(
     ("nccl.gpudirect-off", r"GPU Direct RDMA Disabled for HCA \d+ '(?P<adapter>[^']*)'"),
     ("nccl.gpudirect-far", r"GPU Direct RDMA Disabled for GPU .*\(distance (?P<distance>\w+) > "),
     ("nccl.link-event", r"async (?:\w+ )?event.*(?:port active|client rereg|[DMy] (?:table )?change|establ)"),
+    ("nccl.link-local-gid", r" qpn \d+ .*GID \d+ \(\d{2}FE/"),
     ("nccl.retrying", r"(?:ibv_modify_qp|[cC]onnect).*\bretrying\b"),
 )
 

@@ -37,4 +37,6 @@ class BenchmarkLog:
     @property
     def peak(self) -> Measurement | None:
         """The best bus bandwidth of both halves."""
-        return max((*self.measurements, *self.in_place), key=lambda row: row.busbw_gb_s, default=None)
+        return max(
+            (*self.measurements, *self.in_place), key=lambda row: (row.busbw_gb_s, row.bytes), default=None
+        )

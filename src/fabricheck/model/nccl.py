@@ -53,6 +53,7 @@ class NcclProcess:
     roce_adapters: tuple[str, ...] = ()  # those of them that are RoCE
     used_adapters: tuple[str, ...] = ()  # those that its channels were connected through
     rates_gbit_s: dict[str, float] = field(default_factory=dict)  # by adapter, where logged
+    mtu: int | None = None  # the smallest of its RDMA connections, where logged
     gpudirect: bool | None = None  # None: it connected no channel over the network
     nranks: int | None = None
     nnodes: int | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import chain
 from statistics import median
 
 from fabricheck.model.findings import Finding, Level, Verdict, worst_first
@@ -140,7 +141,7 @@ def moe_grid(measurements: Iterable[Measurement]) -> Grid:
         (
             *shape,
             *(cell for rows in stages.values() for cell in _moe_cells(rows)),
-            _data_check(sum(stages.values(), [])),
+            _data_check(list(chain(*stages.values()))),
         )
         for shape, stages in shapes.items()
     ]
