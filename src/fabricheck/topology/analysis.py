@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import insort
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from os.path import commonprefix
@@ -13,7 +14,7 @@ from fabricheck.topology.domains import Topology, name_tiers
 from fabricheck.topology.identity import named_by_guid, without_cloned_names
 from fabricheck.topology.levels import components, switch_levels
 from fabricheck.topology.majority import Group, group_by_majority
-from fabricheck.topology.roles import select_hosts, service_hosts
+from fabricheck.topology.roles import matching_hosts, select_hosts, service_hosts
 from fabricheck.topology.subnets import compute_and_others
 
 MOST_TIERS = 16
@@ -30,6 +31,7 @@ def analyse(
     else:
         chosen = set(fabric.hosts)
         ignored = set(service := service_hosts({host: len(cards) for host, cards in fabric.hosts.items()}))
+    absent = set((guids or {}).values()) - fabric.hosts.keys()
     names = sorted(chosen, key=lambda host: (host in service, natural(host)))
     levels = switch_levels(fabric, ignored)
     compute = len(names) - len(service)
@@ -47,7 +49,7 @@ def analyse(
         other_fabrics=tuple(others),
         levels=levels,
         leaves={name: tuple(sorted(group.switches)) for name, group in zip(tiers[0], torsets, strict=True)},
-        unplaced_hosts=tuple(sorted(set((guids or {}).values()) - fabric.hosts.keys(), key=natural)),
+        unplaced_hosts=tuple(sorted(matching_hosts(absent, hosts) if hosts else absent, key=natural)),
         truncations={fabric.source: fabric.truncated for fabric in fabrics if fabric.truncated},
     )
 
@@ -69,11 +71,28 @@ def _identified(fabric: Fabric, guids: Mapping[int, str]) -> Fabric:
 
 def _torsets(fabric: Fabric, hosts: list[str], compute: int) -> list[Group]:
     adapters = [fabric.hosts[host] for host in hosts]
-    return group_by_majority(
+    groups = group_by_majority(
         [tuple(sorted([adapter.switch for adapter in cards])) for cards in adapters],
         bystanders=range(compute, len(hosts)),
         untidiness=lambda host: _untidiness(fabric, adapters[host]),
     )
+    _return_swap_partners(groups, adapters[:compute])
+    return sorted(groups, key=lambda group: group.members[0])
+
+
+def _return_swap_partners(groups: list[Group], adapters: list[list[Adapter]]) -> None:
+    """A host with one cable left, in the very port that a stray cable belongs in, was swapped with it."""
+    lone = {(cards[0].switch, cards[0].switch_port): n for n, cards in enumerate(adapters) if len(cards) == 1}
+    owners = {leaf: group for group in groups for leaf in group.switches} if lone else {}
+    for group in groups if lone else ():
+        for cards in [adapters[member] for member in group.members if member < len(adapters)]:
+            strays = [a.switch for a in cards if a.switch not in group.switches]
+            ports = {a.switch_port for a in cards if a.switch in group.switches} - {0}
+            if len(strays) == len(ports) == 1 and strays[0] in owners:
+                for leaf in group.switches.difference(a.switch for a in cards):
+                    if (partner := lone.get((leaf, min(ports)), -1)) in group.members:
+                        group.members.remove(partner)
+                        insort(owners[strays[0]].members, partner)
 
 
 def _untidiness(fabric: Fabric, adapters: list[Adapter]) -> tuple[int, int]:

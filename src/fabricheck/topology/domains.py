@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from fabricheck.formats.ibqueryerrors import ErrorReport
 from fabricheck.formats.node_labels import TORSET_LABEL, tier_label
@@ -36,6 +37,8 @@ class Topology:
     source_values: dict[str, str] = field(default_factory=dict)
     # Hosts that the GUID map or the node list names, but whose place is not known.
     unplaced_hosts: tuple[str, ...] = ()
+    # The Kubernetes objects that the labels were read from, by name.
+    nodes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     truncations: dict[str, str] = field(default_factory=dict)  # source to reason
     error_reports: tuple[ErrorReport, ...] = ()
 

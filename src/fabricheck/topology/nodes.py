@@ -12,6 +12,7 @@ from fabricheck.formats.node_labels import (
     TORSET_LABEL,
     Scheme,
     labels_by_node,
+    metadata,
 )
 from fabricheck.formats.slurm_topology import SlurmTopology
 from fabricheck.model.errors import InputError
@@ -26,7 +27,8 @@ def topology_from_nodes(
     nodes: Iterable[Mapping[str, Any]], source: str = "node labels", *, hosts: str | None = None
 ) -> Topology | None:
     """By the scheme that most nodes carry; None if they carry none. NVLink domains are the nearest tier."""
-    labels = labels_by_node(nodes)
+    manifests = {str(metadata(node).get("name")): node for node in nodes}
+    labels = labels_by_node(manifests.values())
     chosen = select_hosts(labels, hosts) if hosts else labels
     labels = {node: labels[node] for node in sorted(chosen, key=natural)}
     scheme = _commonest(SWITCH_SCHEMES, labels) or _commonest(NVLINK_SCHEMES, labels)
@@ -50,6 +52,7 @@ def topology_from_nodes(
         sources=(source,),
         source_labels=tuple(keys),
         source_values=values,
+        nodes=manifests,
         unplaced_hosts=tuple(node for node in labels if node not in placed),
     )
     return _with_own_names(topology) if keys[0] == TORSET_LABEL else topology

@@ -16,6 +16,7 @@ _SERVICE_WORD = re.compile(
     r"|(?<![a-z])(?:head|headnode|oss|mds|mgs|nfs|nsd|dtn|stor|cache|gw|gateway|ctl|sm)(?![a-z])",
     re.IGNORECASE,
 )
+_COMPUTE_WORD = re.compile(r"gpu-?[0-9]", re.IGNORECASE)
 _MOST_SERVICE_RAILS = 2
 
 
@@ -39,8 +40,7 @@ def service_hosts(rails: Mapping[str, int]) -> frozenset[str]:
     if not small:
         return frozenset()
     named = {host for host in small if _SERVICE_WORD.search(host.partition(".")[0])}
-    if len(named) == len(rails):
-        return frozenset()
+    named -= _misnamed(named, rails)
     usual = usual_rails(number for host, number in rails.items() if host not in named)
     families = Counter(
         family(host) for host, number in rails.items() if number >= usual and host not in named
@@ -50,15 +50,28 @@ def service_hosts(rails: Mapping[str, int]) -> frozenset[str]:
     return frozenset(named.union(host for host in small if family(host) not in families))
 
 
-def select_hosts(hosts: Iterable[str], selection: str) -> set[str]:
+def _misnamed(named: set[str], rails: Mapping[str, int]) -> set[str]:
+    """A cluster may have such a word in every name. Its largest kind of host is never a service."""
+    largest = Counter(map(family, rails)).most_common(1)[0][0] if named else ""
+    members = {host for host in named if family(host) == largest}
+    widest = max(rails.values())
+    if len(named) == len(rails) or (len(members) > 1 and any(rails[host] == widest for host in members)):
+        return members if len(members) > 1 else named
+    return {host for host in named if _COMPUTE_WORD.search(host)}
+
+
+def matching_hosts(hosts: Iterable[str], selection: str) -> set[str]:
     """Those that a host list names, in which `*` and `?` are wildcards."""
     items = set(expand(selection))
     patterns = [item for item in items if "*" in item or "?" in item]
-    chosen = {
+    return {
         host
         for host in hosts
         if host in items or host.partition(".")[0] in items or any(fnmatchcase(host, p) for p in patterns)
     }
-    if not chosen:
+
+
+def select_hosts(hosts: Iterable[str], selection: str) -> set[str]:
+    if not (chosen := matching_hosts(hosts, selection)):
         raise InputError(f"--hosts {selection!r:.80} matches no host of the topology")
     return chosen

@@ -44,15 +44,23 @@ class NodeList:
 Part = Fabric | ErrorReport | SlurmTopology | NodeList | Topology
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading makes many tuples and no cycles. Looking for cycles meanwhile would take most of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def load_topology(
     paths: Iterable[str | Path], *, guids: str | Path | None = None, hosts: str | None = None
 ) -> Topology:
     """The topology in these files (`-` is standard input). Look at its `gaps` before acting on it."""
-    with _collector_paused():
-        parts = [
-            part for path in dict.fromkeys(paths) for part in read_parts(read_text(path), source_name(path))
-        ]
-        return assemble(parts, guids=load_guids(guids), hosts=hosts)
+    return assemble(read_files(paths), guids=load_guids(guids), hosts=hosts)
 
 
 def topology_from_text(
@@ -62,14 +70,18 @@ def topology_from_text(
     guids: Mapping[int, str] | None = None,
     hosts: str | None = None,
 ) -> Topology:
-    with _collector_paused():
-        return assemble(read_parts(clean(text), source), guids=guids, hosts=hosts)
+    return assemble(read_parts(clean(text), source), guids=guids, hosts=hosts)
 
 
 def load_guids(path: str | Path | None) -> dict[int, str] | None:
     return None if path is None else read_guid_map(read_text(path), source_name(path))
 
 
+def read_files(paths: Iterable[str | Path]) -> list[Part]:
+    return [part for path in dict.fromkeys(paths) for part in read_parts(read_text(path), source_name(path))]
+
+
+@_collector_paused()
 def read_parts(text: str, source: str) -> list[Part]:
     """What one text holds: a capture may have error counters after the fabric."""
     errors = [ibqueryerrors.read_ibqueryerrors(text, source)] if ibqueryerrors.is_ibqueryerrors(text) else []
@@ -113,6 +125,7 @@ def _why_unknown(text: str, source: str) -> str:
     return f"{source} is not a topology; it starts {first!r:.80}. These are understood: {KNOWN_SOURCES}"
 
 
+@_collector_paused()
 def assemble(
     parts: Sequence[Part], *, guids: Mapping[int, str] | None = None, hosts: str | None = None
 ) -> Topology:
@@ -146,15 +159,3 @@ def _from_node_lists(lists: list[NodeList], hosts: str | None) -> Topology:
         f"none of the {len(nodes):,} nodes in {source} has a topology label of GKE, EKS, OCI, CoreWeave, "
         "Nebius, topograph or NVLink, or ib/torset; `fabricheck label` writes that one"
     )
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Reading makes many tuples and no cycles. Looking for cycles meanwhile would take most of the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

@@ -1,0 +1,110 @@
+"""`fabricheck topology`."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fabricheck.cli.common import Command, build, finish, format_option, options_from, progress, strict_option
+from fabricheck.model.errors import CannotTell
+from fabricheck.model.files import write_atomically
+from fabricheck.topology.options import DiscoveryOptions, ExportOptions, SourceOptions, SurveyOptions
+
+if TYPE_CHECKING:
+    from fabricheck.suite.topology import Survey
+
+EXPORT_FORMATS = ("hostlists", "slurm-tree", "slurm-block", "slurm-yaml", "kueue", "dot")
+
+
+@click.command("topology", cls=Command)
+@click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(allow_dash=True, readable=False))
+@format_option("table", "json", "html", *EXPORT_FORMATS)
+@click.option("-o", "--output", metavar="FILE", help="Write to this file, not to standard output.")
+@options_from(SourceOptions)
+@options_from(SurveyOptions, only=["against"])
+@strict_option
+@options_from(DiscoveryOptions, "Live discovery")
+@options_from(SurveyOptions, "Live discovery", only=["counters"])
+@options_from(ExportOptions, "Exports")
+def command(
+    files: tuple[str, ...], output_format: str, output: str | None, strict: bool, **values: Any
+) -> None:
+    """Discover or read a fabric: torsets, cabling faults, exports.
+
+    A FILE is the output of ibnetdiscover, iblinkinfo, ibqueryerrors or sharp_cmd topology, Slurm's
+    topology.conf or topology.yaml, a Kubernetes node list, or this command's JSON. With no FILE, the fabric
+    is discovered from this host.
+
+    \b
+    Examples:
+      fabricheck topology
+      fabricheck topology fabric.txt --against last-week.json
+      fabricheck topology sharp.txt --guids guids.txt --format slurm-tree -o topology.conf
+      kubectl get nodes -o json | fabricheck topology - --format kueue
+    """
+    from fabricheck.suite.topology import survey
+
+    source = build(SourceOptions, values, files=files, discovery=build(DiscoveryOptions, values))
+    export = build(ExportOptions, values)
+    if not files:
+        progress("Discovering the fabric from this host ...")
+    found = survey(source, build(SurveyOptions, values))
+    if output_format == "table":
+        _print_table(found, output)
+    else:
+        emit(_render(found, output_format, source, export), output)
+    if output_format not in ("table", "json") or output not in (None, "-"):
+        _print_problems(found)
+    finish(found.findings, strict=strict)
+
+
+def emit(text: str, output: str | None) -> None:
+    if output is None or output == "-":
+        click.echo(text, nl=False)
+    else:
+        write_atomically(output, text)
+
+
+def _render(found: Survey, output_format: str, source: SourceOptions, options: ExportOptions) -> str:
+    if output_format == "json":
+        return json.dumps(found.as_json(), indent=2) + "\n"
+    if output_format == "html":
+        from fabricheck.report.html import topology_page
+        from fabricheck.report.topology import scope
+
+        return topology_page(found.topology, found.findings, scope(found.topology))
+    from fabricheck.suite.topology import require_whole
+    from fabricheck.topology.exports import EXPORTS
+
+    if output_format != "dot":  # a drawing of a part helps to see what is missing
+        require_whole(found.topology, source)
+        if not found.topology.paths:
+            raise CannotTell(
+                "no adapter could be given to a host, so there is nothing to export; see --guids"
+            )
+    return EXPORTS[output_format](found.topology, options)
+
+
+def _print_table(found: Survey, output: str | None) -> None:
+    from fabricheck.report.console import console
+    from fabricheck.report.topology import as_text, print_topology
+
+    def draw(out: Any) -> None:
+        print_topology(out, found.topology, found.findings, found.oversubscription)
+
+    if output is None or output == "-":
+        draw(console())
+    else:
+        emit(as_text(draw), output)
+
+
+def _print_problems(found: Survey) -> None:
+    """The exit status follows the findings, so whoever exports must see them."""
+    from fabricheck.report.console import console, print_findings, print_verdict
+    from fabricheck.report.topology import scope
+
+    out = console(stderr=True)
+    print_findings(out, found.findings, passes=False)
+    print_verdict(out, found.findings, scope(found.topology))
