@@ -10,7 +10,7 @@ __all__ = ["applies", "collect", "judge"]
 
 
 def applies(options: CheckOptions) -> bool:
-    return options.target.on == "slurm"
+    return options.target.on != "local"
 
 
 def collect(run: Run) -> None:

@@ -1,0 +1,1 @@
+"""Shared directories and experiment trackers, as a compute node sees them."""

@@ -1,0 +1,1 @@
+"""The reference training job: a small digit classifier under DistributedDataParallel."""
