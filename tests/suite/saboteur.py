@@ -3,12 +3,14 @@
 import os
 import signal
 import sys
+import threading
 import time
 
 
 def sabotage():
-    import torch.distributed as dist
-
+    while not hasattr(sys.modules.get("fabricheck.agent.group"), "process_group"):
+        time.sleep(0.01)
+    dist = sys.modules["torch.distributed"]
     broadcast = dist.broadcast
 
     def sabotaged(*arguments, **settings):
@@ -24,4 +26,4 @@ def sabotage():
 
 
 if "task" in sys.orig_argv:
-    sabotage()
+    threading.Thread(target=sabotage, daemon=True).start()

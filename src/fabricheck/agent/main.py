@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import sys
+from importlib import import_module
+
+_COMMANDS = {
+    "detect": "fabricheck.node.command",
+    "exec": "fabricheck.node.command",
+    "supervise": "fabricheck.agent.supervisor.command",
+    "attach": "fabricheck.agent.supervisor.command",
+    "task": "fabricheck.agent.worker",
+}
 
 
 def main(argv: list[str]) -> int:
-    command = argv[0] if argv else ""
-    if command in ("detect", "exec"):
-        from fabricheck.node.command import main as run
-    elif command in ("supervise", "attach"):
-        from fabricheck.agent.supervisor.command import main as run
-    elif command == "task":
-        from fabricheck.agent.worker import main as run
-    else:
+    if not argv or argv[0] not in _COMMANDS:
         print("usage: python3 agent.zip {detect,exec,supervise,attach} ...", file=sys.stderr)
         return 2
-    return run(argv)
+    return int(import_module(_COMMANDS[argv[0]]).main(argv))

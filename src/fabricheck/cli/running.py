@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 import click
 
@@ -43,7 +43,9 @@ def runner_options(function: F) -> F:
 def check_options(values: Mapping[str, Any]) -> CheckOptions:
     """From a command's keyword arguments. What the command does not offer keeps its default."""
     kinds = field_types(CheckOptions).items()
-    parts = {name: build(kind, values) for name, kind in kinds if dataclasses.is_dataclass(kind)}
+    parts: dict[str, Any] = {
+        name: build(cast(type, kind), values) for name, kind in kinds if dataclasses.is_dataclass(kind)
+    }
     return build(CheckOptions, values, out=values["out"], **parts)
 
 

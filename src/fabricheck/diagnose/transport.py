@@ -55,7 +55,8 @@ def _from_nccl_logs(evidence: Evidence) -> Iterator[Finding]:
 def _rdma_hosts(evidence: Evidence) -> set[str]:
     if len(evidence.rank_hosts) < 2:
         return set()
-    return {host.name for host in evidence.hosts if host.has_rdma}
+    ports = evidence.preflight.selected_ports if evidence.preflight else lambda _: ()
+    return {host.name for host in evidence.hosts if host.has_rdma or ports(host.name)}
 
 
 def _rdma_turned_off(evidence: Evidence) -> bool:

@@ -11,13 +11,14 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from fabricheck.model.errors import InputError
 from fabricheck.model.units import format_size
 
 DEFAULT_LIMIT = 512 * 2**20
-_BLOCK = 2**20
+_BLOCK = 2**16  # with larger blocks the allocator maps and unmaps pages for each one
+_LONGEST_LINE = 2**20
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-B]|[=>78])")
 _LONE_RETURNS = re.compile(r"\r+\n?")
 
@@ -34,13 +35,17 @@ def read_text(source: str | Path, *, limit: int = DEFAULT_LIMIT) -> str:
 def stream_text(source: str | Path, *, limit: int | None = None) -> Iterator[str]:
     """Blocks of whole lines, unzipped and decoded, with `\\n` line ends and no colour codes.
 
-    A line longer than a block is passed on in pieces, so that memory stays bounded.
+    A line longer than a mebibyte is passed on in pieces, so that memory stays bounded.
     """
     decoder, rest = None, ""
     for block in _read_blocks(source, limit):
         decoder = decoder or codecs.getincrementaldecoder(sniff_encoding(block))("replace")
         text = rest + decoder.decode(block)
-        cut = text.rfind("\n") + 1 or text.rfind("\r", 0, -1) + 1 or (len(text) if len(text) > _BLOCK else 0)
+        cut = (
+            text.rfind("\n") + 1
+            or text.rfind("\r", 0, -1) + 1
+            or (len(text) if len(text) > _LONGEST_LINE else 0)
+        )
         rest = text[cut:]
         if cut:
             yield clean(text[:cut])
@@ -93,7 +98,7 @@ def _read_blocks(source: str | Path, limit: int | None) -> Iterator[bytes]:
 def _open(source: str | Path, limit: int | None, stack: ExitStack) -> IO[bytes] | gzip.GzipFile:
     raw: io.BufferedReader
     if str(source) == "-":
-        raw = io.BufferedReader(sys.stdin.buffer)  # type: ignore[type-var]
+        raw = io.BufferedReader(cast(io.RawIOBase, sys.stdin.buffer))
         stack.callback(raw.detach)
     else:
         _refuse_past(limit, Path(source).stat().st_size, str(source))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fabricheck.model.acceptance import EnvironmentEvidence, SchedulerEvidence
 from fabricheck.model.benchmark_logs import BenchmarkLog
 from fabricheck.model.criteria import Criteria
+from fabricheck.model.fabric_sketch import FabricSketch
 from fabricheck.model.findings import Finding
 from fabricheck.model.hosts import HostSurvey, RankInfo
 from fabricheck.model.locating import LocateEvidence
@@ -30,6 +31,7 @@ class Evidence:
     ranks_per_gpu: int = 1
     faults: tuple[Finding, ...] = ()  # what the runner or the agents reported about the run itself
     hosts: tuple[HostSurvey, ...] = ()
+    fabric: FabricSketch | None = None
     layout: tuple[Task, ...] = ()  # the planned ranks
     steps: tuple[StepOutcome, ...] = ()
     ranks: tuple[RankInfo, ...] = ()

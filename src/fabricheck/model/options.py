@@ -56,12 +56,13 @@ def literal_choices(kind: Any) -> tuple[Any, ...]:
 
 def validate(options: Any) -> None:
     """Hold an options dataclass, and those inside it, to the declared ranges and choices."""
+    kind: type = type(options)
     for item in fields(options):
         value, spec = getattr(options, item.name), item.metadata.get("option")
         if is_dataclass(value):
             validate(value)
         elif spec and value is not None:
-            choices = literal_choices(field_types(type(options))[item.name])
+            choices = literal_choices(field_types(kind)[item.name])
             for one in value if isinstance(value, (tuple, list)) else [value]:
                 _validate_value(flag_of(item.name, spec), one, spec, choices)
 

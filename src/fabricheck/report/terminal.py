@@ -47,8 +47,6 @@ def _sweep(measurements: Sequence[Measurement]) -> Table:
             m.op,
             format_size(m.bytes),
             _time(m),
-            f"{m.moe.local_us:,.0f}" if m.moe else "",
-            f"{m.moe.communication_us:,.0f}" if m.moe else "",
             f"{m.algbw_gb_s:.2f}",
             f"{m.busbw_gb_s:.2f}",
             m.method,
@@ -85,6 +83,8 @@ def _moe(measurements: Sequence[Measurement]) -> Table:
             f"{m.bytes:,}",
             f"{m.moe.off_host_bytes:,}" if m.moe else "",
             _time(m),
+            f"{m.moe.local_us:,.0f}" if m.moe else "",
+            f"{m.moe.communication_us:,.0f}" if m.moe else "",
             f"{m.algbw_gb_s:.2f}",
             _data([m]),
         )

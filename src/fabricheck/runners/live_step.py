@@ -21,6 +21,7 @@ _GRACE_S = 2.0
 _START_UP_S = 300.0
 _SUSPENDED_S = 8.0
 _STOPPING_S = 45.0
+_PROGRESS_S = 1.0
 
 
 @dataclass
@@ -53,7 +54,7 @@ class LiveStep:
         self._step, self._logs, self._send, self._progress = step, logs, send, progress
         self._started = time.monotonic()
         self._timed_out = self._interrupted = False
-        self._idle_s = 0.0
+        self._idle_s = self._quiet_until = 0.0
         self._tasks: dict[int, _LiveTask] = {}
         self._groups: dict[str, _Group] = {}
         taken: set[str] = set()
@@ -142,8 +143,9 @@ class LiveStep:
             case "record":
                 live.emitted.append((message["name"], message["value"]))
                 group.moved_at = time.monotonic()
-            case "progress":
-                self._progress(message["message"])
+            case "progress" if time.monotonic() > self._quiet_until:
+                self._quiet_until = time.monotonic() + _PROGRESS_S
+                self._progress("  " + message["message"])
             case "publish":
                 self._order({"type": "tell", "key": message["key"], "value": message["value"]}, group.running)
             case "exit":

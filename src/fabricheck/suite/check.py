@@ -30,6 +30,9 @@ from fabricheck.suite.options import CheckOptions
 from fabricheck.suite.run import Run
 from fabricheck.suite.sequence import run_suites
 from fabricheck.suite.verdict import judge
+from fabricheck.topology.placement import match_names
+from fabricheck.topology.sketch import sketch_of
+from fabricheck.topology.sources import load_topology
 
 
 class PlannedRun:
@@ -54,6 +57,7 @@ class PlannedRun:
         request = Request(
             secrets.token_hex(4), token, options.target, self._progress, options.criteria.require_rdma
         )
+        self._topology = load_topology(options.target.topology) if options.target.topology else None
         self._runner = runner(request) if runner else _runner_for(request, options)
         self.plan = decode(Plan, self._redactor.json(encode(self._complete(self._runner.plan()))))
 
@@ -111,6 +115,8 @@ class PlannedRun:
                 progress=self._progress,
             )
             session.gather()
+            if self._topology:
+                run.record(fabric=sketch_of(self._topology, match_names(self._topology, session.hosts)))
             run_suites(run)
         except RunFault as fault:
             faults += fault.findings
