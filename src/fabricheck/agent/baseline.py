@@ -15,6 +15,7 @@ from fabricheck.model.preflight import Baseline
 
 _MATRIX_SIDE = {"cuda": 4096, "cpu": 128}
 _BUFFER_BYTES = {"cuda": 256 << 20, "cpu": 1 << 20}
+_WARM_UP_S = {"cuda": 0.5, "cpu": 0.0}
 _CHECKED_ROWS = 8
 _SAMPLES, _CALLS = 5, 8
 
@@ -70,7 +71,11 @@ def _matmul(device: torch.device) -> tuple[float, bool]:
     left, right = torch.randint(-1, 2, (2, side, side), device=device).to(kind)
     first = left @ right
     product = torch.empty_like(first)
-    seconds = _best_seconds(device, lambda: torch.matmul(left, right, out=product))
+    warm = time.monotonic() + _WARM_UP_S[device.type]  # an idle GPU's clocks take a while to rise
+    while True:
+        seconds = _best_seconds(device, lambda: torch.matmul(left, right, out=product))
+        if time.monotonic() >= warm:
+            break
     reference = left[:_CHECKED_ROWS].float().cpu() @ right.float().cpu()
     correct = torch.equal(product, first) and torch.equal(product[:_CHECKED_ROWS].float().cpu(), reference)
     return 2 * side**3 / seconds / 1e12, correct

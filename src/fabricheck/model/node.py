@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 INFINIBAND, ETHERNET, EFA = "InfiniBand", "Ethernet", "EFA"
 DISTANCES = ("PIX", "PXB", "PHB", "NODE", "SYS")  # nearest first, as nvidia-smi names them
+NEAR = DISTANCES[:2]  # below one PCIe switch
 
 
 def is_link_local(address: str) -> bool:
@@ -135,6 +136,11 @@ class Detection:
     @property
     def selected(self) -> tuple[Port, ...]:
         return tuple(port for port in self.ports if port.selected)
+
+    @property
+    def knows_routes(self) -> bool:
+        """False for a copied tree without /proc, where an interface may hold an address that does not show."""
+        return any(one.networks or one.default_route is not None for one in self.interfaces)
 
     @property
     def detected(self) -> dict[str, str]:

@@ -31,7 +31,9 @@ def read_interfaces(root: str, ports: Sequence[Port] = ()) -> list[Interface]:
         *_ipv6_addresses(root),
         *((gid.netdev, gid.address) for port in ports for gid in port.gids or ()),
     ]
-    addresses = {name: tuple(dict.fromkeys(one for owner, one in pairs if owner == name)) for name in names}
+    addresses: dict[str, tuple[str, ...]] = dict.fromkeys(names, ())
+    for name, address in dict.fromkeys(pairs):
+        addresses[name] = (*addresses.get(name, ()), address)
     defaults = _default_routes(root, routes, addresses)
     return [
         Interface(
@@ -126,6 +128,7 @@ def _ipv4_from_kernel(names: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 def _ipv4_in_copy(root: str, routes: Sequence[Route]) -> Iterator[tuple[str, str]]:
     """Local addresses, each given to the interface whose subnet holds it."""
+    yield "lo", "127.0.0.1"
     trie = sysfs.lines(f"{root}/proc/net/fib_trie")
     for leaf, kind in zip(trie, trie[1:]):
         if kind.endswith("host LOCAL"):

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import suppress
 
-from fabricheck.model.node import ETHERNET, Detection
+from fabricheck.model.node import ETHERNET, NEAR, Detection
 from fabricheck.model.preflight import PcieLink, Readiness
 from fabricheck.node import sysfs
 from fabricheck.node.pci import Function
@@ -100,7 +100,7 @@ def _peer_bridges(root: str, node: Detection) -> list[str]:
     bridges = set()
     for port in node.selected:
         adapter = Function(f"{root}/sys/class/infiniband/{port.device}/device")
-        for address in port.nearest_gpus if port.gpu_distance in ("PIX", "PXB") else ():
+        for address in port.nearest_gpus if port.gpu_distance in NEAR else ():
             gpu = Function(f"{root}/sys/bus/pci/devices/{address}")
             for end in (adapter, gpu):
                 steps_up = range(1, len(end.chain) - adapter.shared_depth(gpu))

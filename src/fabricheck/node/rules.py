@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fabricheck.model.findings import Finding
-from fabricheck.model.node import EFA, ETHERNET, Detection, Port
+from fabricheck.model.node import EFA, ETHERNET, NEAR, Detection, Port
 from fabricheck.model.wording import count, listing
 from fabricheck.node.nccl_lists import NcclList
-from fabricheck.node.selection import fault_of
-from fabricheck.node.settings import rdma_interfaces
+from fabricheck.node.selection import fault_of, lookalikes
+from fabricheck.node.settings import is_unreachable, rdma_interfaces
 from fabricheck.node.user import rdma_turned_off
 
 _CABLE = "Reseat or replace the cable, then check the switch port."
@@ -17,7 +17,13 @@ _CABLE = "Reseat or replace the cable, then check the switch port."
 
 def judge_detection(node: Detection, *, has_peers: bool = True) -> list[Finding]:
     """`has_peers` is false where it is known that no other host will have to reach this one."""
-    findings = [*_selection(node), *_expectations(node), *_slow_ports(node), *_dead_rails(node)]
+    findings = [
+        *_selection(node),
+        *_expectations(node),
+        *_slow_ports(node),
+        *_dead_rails(node),
+        *_doubts(node),
+    ]
     if has_peers:
         findings += _socket_interface(node)
     # Each of these is compiled only where it applies, since every job's start waits for it.
@@ -53,7 +59,7 @@ def _selection(node: Detection) -> Iterator[Finding]:
         yield Finding.ok("rdma.ports", subject=node.host, message=message)
         return
     cause, fix = _why_no_rdma(node)
-    if node.wanted.require_rdma:
+    if node.wanted.require_rdma or node.wanted.expect_rate:
         yield Finding.fail("rdma.required", subject=node.host, message=f"RDMA is required: {cause}", fix=fix)
     elif rdma_turned_off(node.user):
         yield Finding.skip("rdma.turned-off", subject=node.host, message=cause)
@@ -129,16 +135,29 @@ def _dead_rails(node: Detection) -> Iterator[Finding]:
                 f"is like the other rails, but {fault_of(port)}",
                 _cure(port),
             )
+
+
+def _doubts(node: Detection) -> Iterator[Finding]:
+    """Where the selection may be wrong, and only the user can tell."""
+    if not node.selected or node.wanted.expect_hcas or "NCCL_IB_HCA" in node.user:
+        return
+    fix = "Look into it, or confirm the number of rails with --expect-hcas."
     cards = {port.card for port in node.ports if port.active}
-    idle = [port for port in dead if not port.rail and port.card not in cards and not port.parent_pci]
-    if len({port.card for port in idle}) > len(node.selected) and not node.wanted.expect_hcas:
-        yield Finding.warn(
-            "rdma.mostly-down",
-            subject=node.host,
-            message=f"more adapters are down than selected: {listing(port.name for port in idle)}. "
-            "If those are the rails, the selected ports are for storage or management",
-            fix="Bring them up, or confirm the number of rails with --expect-hcas.",
+    idle = [port for port in node.ports if not (port.rail or port.open_error or port.card in cards)]
+    if len({port.card for port in idle if not port.parent_pci}) > len(node.selected):
+        message = (
+            f"more adapters are down than selected: {listing(port.name for port in idle)}. "
+            "If those are the rails, the selected ports are for storage or management"
         )
+        yield Finding.warn("rdma.mostly-down", subject=node.host, message=message, fix=fix)
+    if len(slower := lookalikes(node.ports)) >= len(node.selected):
+        message = f"{listing(port.name for port in slower)} were taken for storage, but may be slow rails"
+        yield Finding.warn("rdma.maybe-slow-rails", subject=node.host, message=message, fix=fix)
+    served = {gpu for port in node.ports for gpu, far in port.gpu_distances.items() if far in NEAR}
+    if len(node.gpus) / 2 < len(served) < len(node.gpus):
+        alone = listing(gpu for gpu in node.gpus if gpu not in served)
+        message = f"the other GPUs have an adapter beside them, but {alone} has none; one may be off the bus"
+        yield Finding.warn("rdma.gpu-without-rail", subject=node.host, message=message, fix=fix)
 
 
 def _cure(port: Port) -> str:
@@ -153,7 +172,7 @@ def _socket_interface(node: Detection) -> Iterator[Finding]:
         return
     if not any(interface.routable for interface in node.interfaces):
         fallback = f"{chosen} is the last resort" if chosen else "NCCL_SOCKET_IFNAME stays unset"
-        known = not chosen or any(one.addressed or not one.up for one in node.interfaces if not one.host_only)
+        known = all(is_unreachable(node, interface) for interface in node.interfaces)
         yield Finding(
             "net.no-routable-interface",
             "warn" if known else "skip",

@@ -8,11 +8,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from fabricheck.model.node import EFA, ETHERNET, INFINIBAND, Interface, Port, Wanted
+from fabricheck.model.node import EFA, ETHERNET, INFINIBAND, NEAR, Interface, Port, Wanted
 from fabricheck.node.nccl_lists import MOST_HCAS, NcclList
 from fabricheck.node.user import rdma_turned_off
 
-_NEAR = ("PIX", "PXB")
 # Without model numbers, a port this many times slower is taken for another kind of adapter.
 _OTHER_KIND_RATIO = 4
 
@@ -115,11 +114,11 @@ def _side_ports(ports: Sequence[Port], managing: set[str], wanted: Wanted) -> di
 
 
 def _weight(port: Port, ports: Sequence[Port], wanted: Wanted) -> float:
-    """What the ports of this one's kind would carry if all ran as fast as it does."""
+    """What the ports like this one carry together, counting those that are down as if they worked."""
     kin = [other for other in ports if _kind(other) == _kind(port)]
-    no_faster = sum(other.rate_gbit_s <= port.rate_gbit_s or not other.active for other in kin)
+    alike = sum(other.rate_gbit_s == port.rate_gbit_s or not other.active for other in kin)
     advantages = (port.link_layer != ETHERNET, _is_near(port), port.rate_gbit_s == wanted.expect_rate)
-    return no_faster * (port.rate_gbit_s or 1) * 2.0 ** sum(advantages)
+    return alike * (port.rate_gbit_s or 1) * 2.0 ** sum(advantages)
 
 
 def _kind(port: Port) -> tuple[object, ...]:
@@ -127,7 +126,7 @@ def _kind(port: Port) -> tuple[object, ...]:
 
 
 def _is_near(port: Port) -> bool:
-    return port.gpu_distance in _NEAR
+    return port.gpu_distance in NEAR
 
 
 def _unlike(port: Port, model: Port) -> str:
@@ -137,9 +136,7 @@ def _unlike(port: Port, model: Port) -> str:
         return fault or f"link layer is {port.link_layer}; the rails are {model.link_layer}"
     if _is_near(model) and port.gpu_distance and not _is_near(port):
         return fault or f"storage or management: {port.gpu_distance} from the GPUs; the rails are beside them"
-    if (port.model, port.board) != (model.model, model.board) and (
-        fault or port.rate_gbit_s < model.rate_gbit_s
-    ):
+    if port.model != model.model and (fault or port.rate_gbit_s < model.rate_gbit_s):
         return _slower(port, model)
     return ""
 
@@ -167,24 +164,49 @@ def _surplus(peers: Sequence[Port], managing: set[str], expected: int | None) ->
 
 
 def _ailing_rails(doubtful: Sequence[Port], healthy: Sequence[Port], expected: int | None) -> list[Port]:
-    """Of the slow and dead ports that look like the rails, those that are rails."""
-    model = healthy[0]
-    likeliest = sorted(doubtful, key=lambda port: (_is_spare(port, healthy), -port.rate_gbit_s * port.active))
+    """Of the slow and dead ports that look like the rails, those without which the set is not complete."""
+    model, served = healthy[0], {gpu for port in healthy for gpu in port.nearest_gpus}
+    needed = [port for port in doubtful if _is_near(model) and not served.issuperset(port.nearest_gpus)]
+    speeds = [port.rate_gbit_s * (not fault_of(port)) for port in doubtful]
+
+    def unlikeliness(port: Port) -> tuple[object, ...]:
+        speed = speeds[doubtful.index(port)]  # side ports come in equal pairs; faults come singly
+        return (
+            port not in needed,
+            _is_spare(port, healthy),
+            port.board != model.board,
+            speed > 0,
+            speeds.count(speed),
+        )
+
+    ranked = sorted(doubtful, key=unlikeliness)
     if expected:
-        return likeliest[: max(expected - len(healthy), 0)]
-    likeliest = [port for port in likeliest if not _is_spare(port, healthy)]
-    if _is_near(model):
-        served = {gpu for port in healthy for gpu in port.nearest_gpus}
-        if alone := [port for port in likeliest if not served.issuperset(port.nearest_gpus)]:
-            return alone
-    alike = [
-        port
-        for port in likeliest
-        if model.model or fault_of(port) or port.rate_gbit_s * _OTHER_KIND_RATIO > model.rate_gbit_s
-    ]
-    if _is_whole(len(healthy) + len(alike)):
-        return alike
-    return likeliest[: _next_whole(len(healthy)) - len(healthy)]
+        return ranked[: max(expected - len(healthy), 0)]
+    ranked = [port for port in ranked if not _is_spare(port, healthy)]
+    dead = [port for port in ranked if fault_of(port) and port.board == model.board]
+    if dead and _is_whole(len(healthy) + len(dead)):
+        return [port for port in ranked if port in dead or port in needed]
+    if len(healthy) == len(ranked) == 1 and _could_be_a_rail(ranked[0], model):
+        return ranked
+    return ranked[: _next_whole(len(healthy) + len(needed)) - len(healthy)]
+
+
+def _could_be_a_rail(port: Port, model: Port) -> bool:
+    same_card = (port.model, port.board) == (model.model, model.board)
+    return same_card and (bool(model.model) or port.rate_gbit_s * _OTHER_KIND_RATIO > model.rate_gbit_s)
+
+
+def lookalikes(ports: Sequence[Port]) -> list[Port]:
+    """Working ports that were left out for their rate alone."""
+    model = max(
+        (port for port in ports if port.rail), key=lambda port: port.rate_gbit_s * port.active, default=None
+    )
+    if model is None:
+        return []
+    left_out = (
+        port for port in ports if not port.rail and port.reason == _slower(port, model) and not fault_of(port)
+    )
+    return [port for port in left_out if _could_be_a_rail(port, model)]
 
 
 def _is_spare(port: Port, healthy: Sequence[Port]) -> bool:

@@ -19,9 +19,16 @@ def settings_for(node: Detection, proven_address: str = "") -> dict[str, str]:
 def listed_interfaces(node: Detection, value: str) -> list[Interface]:
     """Those that NCCL finds for this NCCL_SOCKET_IFNAME. It starts up over the first."""
     listed = NcclList(value, MOST_INTERFACES)
-    found = [one for one in node.interfaces if one.up and one.addressed and listed.selects(one.name)]
+    addressed = [one for one in node.interfaces if one.addressed] if node.knows_routes else node.interfaces
+    found = [one for one in addressed if one.up and listed.selects(one.name)]
     # The C library lists every IPv4 address before the first IPv6 one.
     return sorted(found, key=lambda one: bool(one.addresses) and all(":" in each for each in one.addresses))
+
+
+def is_unreachable(node: Detection, interface: Interface) -> bool:
+    """Known to be so, which is more than not being known to be routable."""
+    in_doubt = interface.up and not (interface.host_only or interface.addressed or node.knows_routes)
+    return not (interface.routable or in_doubt)
 
 
 def rdma_interfaces(node: Detection) -> list[str]:
@@ -79,7 +86,7 @@ def _users_interface(node: Detection) -> list[str]:
     """An interface that the user chose for one library serves the other too."""
     nccl, gloo = (node.user.get(name, "") for name in INTERFACE_SETTINGS)
     if len(nccl) > 1:
-        return [interface.name for interface in listed_interfaces(node, nccl)[:1]]
+        return [one.name for one in listed_interfaces(node, nccl)[:1] if not is_unreachable(node, one)]
     return [one.name for one in node.interfaces if one.routable and one.name in gloo.split(",")]
 
 
@@ -97,4 +104,8 @@ def _routable_interface(node: Detection, proven_address: str) -> list[str]:
 
     usable = [one for one in node.interfaces if one.name.isprintable() and "," not in one.name]
     routable = sorted((one for one in usable if one.routable), key=preference)
-    return [one.name for one in routable[:1] or [one for one in usable if one.name == _LAST_RESORT]]
+    last_resort = [one for one in usable if one.name == _LAST_RESORT]
+    # Without a routing table, only the rails' addresses show, and those are used only on request.
+    if not node.knows_routes and any(one.up and not one.addressed for one in last_resort):
+        routable = [one for one in routable if one.name not in rails]
+    return [one.name for one in routable[:1] or last_resort]

@@ -12,6 +12,7 @@ from fabricheck.node.nccl_lists import nccl_integer
 
 SYSTEM_CONF = "/etc/nccl.conf"
 DETECTED_MARK = "# Detected by fabricheck"
+_DETECTED = ("NCCL_IB_HCA=", "NCCL_IB_GID_INDEX=", "NCCL_IB_ADDR_FAMILY=", "NCCL_SOCKET_IFNAME=")
 LIBRARY_FOLDERS = ("/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64", "/usr/local/lib")
 SETTINGS = (
     *("NCCL_IB_HCA", "NCCL_IB_GID_INDEX", "NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE", "NCCL_IB_DISABLE"),
@@ -30,7 +31,8 @@ def conf_lines(environ: Mapping[str, str], rewriting: str | None = None) -> list
         # NCCL splits at line feeds alone, so a carriage return stays in the value.
         lines = os.fsdecode(sysfs.content(path)).split("\n")
         if rewriting and os.path.realpath(rewriting) == path and DETECTED_MARK in lines:
-            lines = lines[: lines.index(DETECTED_MARK)]
+            start = lines.index(DETECTED_MARK)
+            lines[start:] = [line for line in lines[start:] if not line.startswith(_DETECTED)]
         found += [line for line in lines if line and line != DETECTED_MARK]
     return found
 

@@ -11,7 +11,7 @@ from fabricheck.node import gids
 from fabricheck.node.nccl_lists import MOST_HCAS, MOST_INTERFACES, Entry, NcclList, nccl_integer
 from fabricheck.node.rules import subject_of
 from fabricheck.node.selection import fault_of, nccl_accepts
-from fabricheck.node.settings import listed_interfaces
+from fabricheck.node.settings import is_unreachable, listed_interfaces
 from fabricheck.node.user import rdma_turned_off
 
 
@@ -164,7 +164,7 @@ def _nccl_interface(node: Detection, has_peers: bool) -> Iterator[Finding]:
             "NCCL_SOCKET_IFNAME",
         )
         return
-    if has_peers and not found[0].routable:
+    if has_peers and is_unreachable(node, found[0]):
         yield _unreachable(node, "NCCL_SOCKET_IFNAME", found[0])
     if listed.exclude:
         return
@@ -187,7 +187,7 @@ def _gloo_interface(node: Detection, has_peers: bool) -> Iterator[Finding]:
         if name not in by_name:
             message = f"GLOO_SOCKET_IFNAME names {name!r}, which is not here; gloo takes whole names only"
             yield _no_interface(node, message, "GLOO_SOCKET_IFNAME")
-        elif has_peers and not by_name[name].routable:
+        elif has_peers and is_unreachable(node, by_name[name]):
             yield _unreachable(node, "GLOO_SOCKET_IFNAME", by_name[name])
 
 

@@ -27,7 +27,8 @@ def judge_counters(
         )
         return
     now = {port.name: port for port in after.detection.ports}
-    faults, watched = [], 0
+    faults: list[Finding] = []
+    watched = 0
     for port in ports:
         old, new = (health.counters.get(port.name, {}) for health in (before.health, after.health))
         # A counter that went down was cleared meanwhile, and has counted from zero since.

@@ -108,7 +108,7 @@ def _pcie_links(node: Detection, ready: Readiness) -> Iterator[Finding]:
     faults = [fault for link in ready.links if (fault := _pcie_fault(node, link))]
     yield from faults
     if ready.links and not faults:
-        message = f"{count(len(ready.links), 'PCIe link')} at full width"
+        message = f"{count(len(ready.links), 'PCIe link')}, none narrower than it needs to be"
         yield Finding.ok("node.pcie-link", subject=node.host, message=message)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from fabricheck.diagnose.blame import blame
+from fabricheck.diagnose.failed_steps import blame
 from fabricheck.diagnose.node.counters import judge_counters
 from fabricheck.diagnose.node.gpudirect import judge_gpudirect
 from fabricheck.diagnose.node.gpus import judge_baselines, judge_gpu_count, judge_gpu_health
