@@ -195,13 +195,14 @@ class Client:
         except ApiError:
             return ""
 
-    def may(self, verb: str, kind: Kind, subresource: str = "") -> bool:
+    def may(self, verb: str, kind: Kind, subresource: str = "", name: str = "") -> bool:
         """Whether the server would let us. If it will not say, the real request decides."""
         attributes = {
             "verb": verb,
             "group": kind.group,
             "resource": kind.plural,
             "subresource": subresource,
+            "name": name,
             "namespace": self.namespace if kind.namespaced else "",
         }
         review = {"apiVersion": ACCESS_REVIEWS.api_version, "kind": ACCESS_REVIEWS.name}

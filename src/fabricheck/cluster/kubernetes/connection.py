@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import json
+import os
 import ssl
 import threading
 from collections.abc import Generator
@@ -53,6 +54,8 @@ def open_http(context: Context) -> httpx.Client:
 
 def _credentials(user: Json) -> tuple[Json, httpx.Auth | None]:
     """lightkube knows neither the current plugin protocol, nor plugins that give certificates, nor OIDC."""
+    if "tokenFile" in user and not os.path.isfile(user["tokenFile"]):
+        raise InputError(f"the kubeconfig's token file {user['tokenFile']} does not exist")
     rest = {key: value for key, value in user.items() if key not in ("exec", "auth-provider")}
     if "auth-provider" in user:
         saved = user["auth-provider"].get("config") or {}

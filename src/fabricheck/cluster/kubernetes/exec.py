@@ -69,11 +69,11 @@ class ExecChannel:
         self._sending = threading.Lock()
         self._message = bytearray()
         self._ended = False
-        self.stderr = b""  # its last few kilobytes
-        self.failure = ""  # what the kubelet said of a command that failed
+        self._stderr = b""
+        self._failure = ""
 
     def read(self) -> bytes:
-        """Wait for some standard output; empty at its end."""
+        """Wait for some standard output; empty at its end, or OSError if the command failed."""
         output = bytearray()
         try:
             while not self._ended:
@@ -84,6 +84,8 @@ class ExecChannel:
                 self._receive()
         except (OSError, ValueError, ProtocolError):
             self._ended = True
+        if self._failure and not output:
+            raise OSError(self._stderr.decode(errors="replace").strip() or self._failure)
         return bytes(output)
 
     def write(self, data: bytes) -> None:
@@ -112,9 +114,9 @@ class ExecChannel:
 
     def _deliver(self, stream: int, data: bytes) -> bytes:
         if stream == _STDERR:
-            self.stderr = (self.stderr + data)[-4096:]
+            self._stderr = (self._stderr + data)[-1000:]
         elif stream == _STATUS and data:
-            self.failure, self._ended = json.loads(data).get("message", ""), True
+            self._failure, self._ended = json.loads(data).get("message", ""), True
         return data if stream == _STDOUT else b""
 
     def _receive(self) -> None:

@@ -7,7 +7,7 @@ from fabricheck.cluster.kubernetes.kinds import CONFIG_MAPS, JOBS, NODES, PODS, 
 from fabricheck.cluster.kubernetes.transport import ApiError
 from fabricheck.model.codec import Json
 from fabricheck.model.errors import CannotTell, InputError
-from fabricheck.runners.kubernetes.objects import RunObjects
+from fabricheck.runners.kubernetes.objects import RunObjects, job_name, shared_name
 
 # Without `delete`, a run would start and then be unable to clean up. The WebSocket of exec is a `get`.
 _NEEDED: tuple[tuple[Kind, str, tuple[str, ...]], ...] = (
@@ -21,14 +21,19 @@ _NEEDED: tuple[tuple[Kind, str, tuple[str, ...]], ...] = (
 )
 
 
-def require_permissions(client: Client) -> None:
+def require_permissions(client: Client, test_id: str) -> None:
     """Names everything that is missing at once."""
     questions = [(verb, kind, part) for kind, part, verbs in _NEEDED for verb in verbs]
+    # A role may allow deleting just these.
+    names = {SERVICES: job_name("master", test_id), SECRETS: shared_name(test_id)}
+
+    def allowed(question: tuple[str, Kind, str]) -> bool:
+        verb, kind, part = question
+        return client.may(verb, kind, part, names.get(kind, "") if verb == "delete" else "")
+
     missing: dict[str, list[str]] = {}
-    for (verb, kind, part), allowed in zip(
-        questions, concurrently(lambda one: client.may(*one), questions), strict=True
-    ):
-        if not allowed:
+    for (verb, kind, part), answer in zip(questions, concurrently(allowed, questions), strict=True):
+        if not answer:
             missing.setdefault(f"{kind.plural}/{part}".rstrip("/"), []).append(verb)
     if missing:
         needs = "; ".join(f"{', '.join(verbs)} {resource}" for resource, verbs in missing.items())

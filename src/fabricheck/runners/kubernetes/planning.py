@@ -13,7 +13,6 @@ from fabricheck.cluster.kubernetes.client import Client
 from fabricheck.cluster.kubernetes.kinds import JOBS
 from fabricheck.cluster.kubernetes.nodes import Node, read_nodes
 from fabricheck.cluster.kubernetes.platforms import blocks_of, platform_of, rdma_type
-from fabricheck.model.acceptance import AbsentNode, SchedulerEvidence
 from fabricheck.model.codec import Json
 from fabricheck.model.errors import InputError
 from fabricheck.model.plan import Plan
@@ -36,12 +35,11 @@ class Planned:
     plan: Plan
     objects: RunObjects
     owners: list[Json]
-    evidence: SchedulerEvidence  # as far as it is known beforehand
 
 
 def plan_run(client: Client, request: Request, options: KubernetesOptions, patch: Json) -> Planned:
     target, test_id = request.target, marks.check_test_id(options.test_id or request.run_id)
-    admission.require_permissions(client)
+    admission.require_permissions(client, test_id)
     version = client.version()
     everything = read_nodes(client, options.selector)
     pool = pool_of(everything, target, options.selector)
@@ -85,19 +83,7 @@ def plan_run(client: Client, request: Request, options: KubernetesOptions, patch
         commands=_commands(test_id, client.namespace, options),
         submission=objects.as_yaml(),
     )
-    evidence = SchedulerEvidence(
-        scheduler=f"Kubernetes {version}",
-        job=objects.master["metadata"]["name"],
-        submitted=True,
-        partition=client.namespace,
-        node_count=len(everything),
-        absent=tuple(
-            AbsentNode(node.name, str(node.obstacle()))
-            for node in everything
-            if node.cordoned or not node.ready
-        ),
-    )
-    return Planned(plan, objects, blueprint.owners, evidence)
+    return Planned(plan, objects, blueprint.owners)
 
 
 def access_flags(namespace: str, options: KubernetesOptions) -> str:

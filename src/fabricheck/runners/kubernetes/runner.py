@@ -15,7 +15,6 @@ from fabricheck.cluster.kubernetes.client import Client, concurrently, connect
 from fabricheck.cluster.kubernetes.exec import ExecChannel
 from fabricheck.cluster.kubernetes.kinds import BY_NAME, Kind
 from fabricheck.cluster.kubernetes.transport import ApiError
-from fabricheck.model.acceptance import SchedulerEvidence
 from fabricheck.model.codec import Json
 from fabricheck.model.errors import CannotTell, InputError
 from fabricheck.model.files import write_atomically
@@ -58,7 +57,6 @@ class KubernetesRunner:
         self._channel: ExecChannel | None = None
         self._made: list[tuple[Kind, str]] = []
         self._faults: Sequence[Finding] = ()
-        self._waited_s = 0.0
 
     def plan(self) -> Plan:
         self._planned = plan_run(self._client, self._request, self._options, self._patch)
@@ -79,7 +77,6 @@ class KubernetesRunner:
                 startup.until(lambda pods: any(pod.node for pod in pods))
             monitor.adopt(self._create(objects.workers, owners))
         startup.until(lambda pods: sum("running" in pod.agent for pod in pods) >= plan.nodes)
-        self._waited_s = startup.waited_s
         self._channel = self._attach(monitor.pods()[0], monitor)
         return self._channel
 
@@ -108,24 +105,9 @@ class KubernetesRunner:
             ),
         ]
 
-    def collect(self, logs: Path) -> SchedulerEvidence | None:
-        if not self._monitor:
-            return None
-        pods, give_up = self._monitor.pods(), time.monotonic() + _LOGS_S
+    def collect(self, logs: Path) -> None:
+        pods, give_up = self._monitor.pods() if self._monitor else [], time.monotonic() + _LOGS_S
         concurrently(lambda pod: self._save(pod, logs / "kubernetes", give_up), pods)
-        codes = [pod.agent.get("terminated", {}).get("exitCode") for pod in pods]
-        ended = bool(codes) and None not in codes
-        return replace(
-            self._planned.evidence,
-            waited_s=round(self._waited_s, 1),
-            hosts=tuple(pod.node for pod in pods if pod.node),
-            state=("FAILED" if any(codes) else "COMPLETED")
-            if ended
-            else "RUNNING"
-            if self._channel
-            else "PENDING",
-            exit_code=f"{max(codes)}:0" if ended else "",
-        )
 
     def clean(self) -> None:
         if self._channel:
@@ -147,9 +129,7 @@ class KubernetesRunner:
                     f"stored; fetch it with: fabricheck report --on kubernetes {self._which}"
                 )
             except CannotTell as error:
-                self._request.progress(
-                    f"warning: the results were not stored: {error}"
-                )
+                self._request.progress(f"warning: the results were not stored: {error}")
 
     @property
     def _which(self) -> str:
@@ -179,7 +159,7 @@ class KubernetesRunner:
                 if faults := monitor.faults(attached=False):
                     raise RunFault(*faults) from error
                 if time.monotonic() > give_up or error.status in (401, 403):
-                    fix = "The run needs `kubectl exec` to work: check that the API server reaches the node's kubelet."
+                    fix = "The run needs `kubectl exec`: check that the API server reaches the kubelet."
                     message = f"cannot exec into pod {master.name}: {error.detail}"
                     finding = Finding.unknown(
                         "kubernetes.exec", subject=master.subject, message=message, fix=fix

@@ -34,10 +34,6 @@ class Startup:
         self._reported = ""
         self._since: dict[tuple[str, str], float] = {}
 
-    @property
-    def waited_s(self) -> float:
-        return time.monotonic() - self._started
-
     def until(self, done: Callable[[list[PodState]], bool]) -> None:
         """Raises RunFault as soon as it is clear that `done(pods)` will not come true."""
         while True:
@@ -46,7 +42,7 @@ class Startup:
                 raise RunFault(*faults)
             if done(pods):
                 return
-            if self.waited_s > self._patience_s:
+            if time.monotonic() - self._started > self._patience_s:
                 raise RunFault(*self._too_late(pods))
             self._report(pods)
             self._monitor.wait(_TICK_S)
