@@ -71,7 +71,7 @@ def compare(rank, folder, rounds):
         for size in SIZES:
             call, times = bare_call(op, size, rank), torch.zeros(2, rounds)
             for number in range(rounds):
-                timing = timer.time(checker.prepare(op, size).call)
+                timing = timer.time(checker.prepare(op, size).call, size)
                 times[:, number] = torch.tensor([timing.time_us, bare_us(call, timing.iterations)])
             dist.all_reduce(times, dist.ReduceOp.MAX)
             ours, bare = map(statistics.median, times.tolist())

@@ -119,7 +119,7 @@ def test_data_parallel_groups_across_hosts(tmp_path):
     report = run_check(options, tmp_path, hosts=2)
     assert ids(report.findings) == set()
     dispatch, combine = report.measurements[-2:]
-    row, reply = 400 + 32, 400  # 7 words of labels are padded to 8
+    row, reply = 512, 400  # a row and its labels fill whole cache lines
     assert dispatch.bytes == 21 * 3 * 100 * 2
     assert (dispatch.moe.wire_bytes, dispatch.moe.off_host_bytes) == (3 * 11 * row, 2 * 11 * row)
     assert (combine.moe.wire_bytes, combine.moe.off_host_bytes) == (4 * 11 * reply, 2 * 11 * reply)

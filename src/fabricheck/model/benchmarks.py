@@ -43,7 +43,7 @@ class SweepOptions:
         minimum=1,
         maximum=1_000_000,
     )
-    timing: Method = option("auto", "How GPU calls are launched; auto replays short ones from CUDA graphs.")
+    timing: Method = option("auto", "How GPU calls are launched; auto replays small ones from CUDA graphs.")
 
 
 @dataclass(frozen=True)

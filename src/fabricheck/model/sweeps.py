@@ -48,13 +48,15 @@ def plan_sweep(options: SweepOptions, shape: Shape, *, shared_gpus: bool = False
                 f"--max-bytes {requested[-1]} is too small for {op} on {count(shape.ranks, 'rank')}: "
                 f"give at least {_granule(op, shape.ranks)}"
             )
-    return Sweep(sizes, plan_pace(options, shape), stop_when_slow=options.max_bytes is None)
+    return Sweep(sizes, plan_pace(options, shape, shared_gpus), stop_when_slow=options.max_bytes is None)
 
 
-def plan_pace(options: SweepOptions, shape: Shape) -> Pace:
+def plan_pace(options: SweepOptions, shape: Shape, shared_gpus: bool = False) -> Pace:
     if options.timing == "graph" and not shape.on_gpu:
         raise InputError("--timing graph needs GPUs, and these ranks run on CPUs")
-    return Pace(0.05 if shape.on_gpu else 0.03, options.iterations, options.timing)
+    # Ranks that share a GPU wait milliseconds for their turn, which a graph cannot shorten.
+    method = "eager" if shared_gpus and options.timing == "auto" else options.timing
+    return Pace(0.05 if shape.on_gpu else 0.03, options.iterations, method)
 
 
 def message_bytes(op: str, requested: int, ranks: int) -> int:

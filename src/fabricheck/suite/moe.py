@@ -6,7 +6,7 @@ from fabricheck.diagnose.benchmarks import judge_moe as judge
 from fabricheck.model.moe import MoeCase, MoeSweep, plan_cases
 from fabricheck.model.plan import Shape
 from fabricheck.model.sweeps import plan_pace
-from fabricheck.suite.collectives import record_readings
+from fabricheck.suite.collectives import measure
 from fabricheck.suite.options import CheckOptions
 from fabricheck.suite.run import Run
 
@@ -22,8 +22,8 @@ def collect(run: Run) -> None:
     if cases := _cases(run.options, run.shape):
         numbers = {host: number for number, host in enumerate(run.hosts)}
         hosts = tuple(numbers[task.host] for task in run.evidence.layout)
-        sweep = MoeSweep(cases, plan_pace(run.options.sweep, run.shape), hosts)
-        record_readings(run, run.on_ranks("moe", sweep))
+        pace = plan_pace(run.options.sweep, run.shape, run.options.target.ranks_per_gpu > 1)
+        measure(run, "moe", MoeSweep(cases, pace, hosts), {})
 
 
 def _cases(options: CheckOptions, shape: Shape) -> tuple[MoeCase, ...]:

@@ -10,7 +10,6 @@ from fabricheck.model.measurements import Reading
 from fabricheck.model.sweeps import Sweep
 from fabricheck.model.units import format_size
 
-_GRAPH_UP_TO = 2**24  # bytes; larger copies run slower from a graph
 _SLOW_CALL_S = 0.5  # a message that takes this long has filled the link: a larger one tells no more
 _SLOW_FROM = 2**20  # bytes; below, a slow call is a hiccup
 
@@ -21,6 +20,8 @@ def run(context: TaskContext) -> None:
         context.checkpoint("allocating buffers")
         bench = _Bench(context, group, sweep)
         for op, sizes in sweep.sizes.items():
+            if group.rank == 0:
+                context.progress(f"Measuring {op} up to {format_size(sizes[-1])}")
             for index in range(len(sizes)):
                 reading = bench.measure(op, index)
                 context.emit("reading", reading)
@@ -30,7 +31,6 @@ def run(context: TaskContext) -> None:
 
 class _Bench:
     def __init__(self, context: TaskContext, group: Group, sweep: Sweep) -> None:
-        self._context = context
         self._group = group
         self._sweep = sweep
         self._timer = Timer(context, group, sweep.pace)
@@ -46,7 +46,7 @@ class _Bench:
         wrong = self._checker.check(operation)
         if not (operation.senders or self._traced) and self._on_any_rank(f"{op}/{size}", bool(wrong)):
             wrong, self._traced = self._checker.trace_sum(op, size, wrong), True
-        timing = self._timer.time(operation.call, prefer_graph=size <= _GRAPH_UP_TO)
+        timing = self._timer.time(operation.call, size)
         if not wrong and operation.senders:
             wrong = self._checker.check(operation)  # the last timed call must have been right too
         slow = self._sweep.stop_when_slow and size >= _SLOW_FROM and timing.pilot_s > _SLOW_CALL_S

@@ -21,10 +21,11 @@ Call = Callable[[], object]
 
 _SAMPLES = 5
 _FEWEST_CALLS = 3
-_MOST_CALLS = {"host-clock": 2000, "cuda-graph": 500, "cuda-events": 200}
+_MOST_CALLS = {"host-clock": 2000, "cuda-graph": 500, "cuda-events": 100}
 _GRAPH_CALLS = 100  # the most in one graph
-_GRAPH_BELOW_S = 200e-6  # a longer call hides its own launch
-_LAUNCH_CYCLES = 150_000  # GPU cycles in which the host can surely queue one call
+_GRAPH_UP_TO = 2**24  # bytes; a larger message hides its own launch, and copies run slower from a graph
+_LONGEST_HOLD_S = 0.03
+_CYCLES_PER_S = 2e9  # about the clock of any recent GPU
 _SHORTEST_US = 1e-3
 _BEAT_S = 0.25  # of work between two signs of life
 
@@ -51,22 +52,20 @@ class Timer:
     def begin(self, phase: str) -> None:
         self._phase = phase
         self._beat()
-        if self._group.rank == 0:
-            self._context.progress(phase)
 
-    def time(self, call: Call, *, graphable: bool = True, prefer_graph: bool = True) -> Timing:
+    def time(self, call: Call, size: int, *, graphable: bool = True) -> Timing:
         """`call` must have run before, so that it has nothing left to connect, compile or allocate."""
         pilot_s = self._agree(self._pilot(call))
-        method = self._method(graphable, prefer_graph and pilot_s < _GRAPH_BELOW_S)
+        method = self._method(graphable, size)
         fitting = min(max(int(self._pace.budget_s / pilot_s), _FEWEST_CALLS), _MOST_CALLS[method])
         batch, samples = _batches(self._pace.iterations or fitting, method, pilot_s)
         if method == "host-clock":
             seconds = self._by_clock(call, batch, samples)
         elif method == "cuda-events":
-            seconds = self._by_events(call, batch, samples)
+            seconds = self._by_events(call, batch, samples, pilot_s)
         else:
             with captured(call, batch) as replay:
-                seconds = self._by_events(replay, 1, samples)
+                seconds = self._by_events(replay, 1, samples, pilot_s)
         times_us = [sample / batch * 1e6 for sample in seconds]
         spread_us = statistics.stdev(times_us) if samples > 1 else 0.0
         time_us = max(statistics.fmean(times_us), _SHORTEST_US)
@@ -76,10 +75,10 @@ class Timer:
         """A sign of life, so that a long timing is not taken for a hang."""
         self._context.checkpoint(self._phase)
 
-    def _method(self, graphable: bool, short: bool) -> str:
+    def _method(self, graphable: bool, size: int) -> str:
         if not self._group.on_gpu:
             return "host-clock"
-        wanted = self._pace.method == "graph" or (self._pace.method == "auto" and short)
+        wanted = self._pace.method == "graph" or (self._pace.method == "auto" and size <= _GRAPH_UP_TO)
         return "cuda-graph" if graphable and wanted else "cuda-events"
 
     def _pilot(self, call: Call) -> float:
@@ -113,11 +112,12 @@ class Timer:
             self._beat()
         return seconds
 
-    def _by_events(self, call: Call, batch: int, samples: int) -> list[float]:
+    def _by_events(self, call: Call, batch: int, samples: int, pilot_s: float) -> list[float]:
         marks = [torch.cuda.Event(enable_timing=True) for _ in range(samples + 1)]
         self._group.barrier()
-        # The GPU idles while the host fills its queue, and then never waits for Python.
-        torch.cuda._sleep(_LAUNCH_CYCLES * min(batch * samples + 2, _MOST_CALLS["cuda-events"]))
+        # The GPU idles while the host fills its queue, and then never waits for Python. No launch takes
+        # longer than the pilot did.
+        torch.cuda._sleep(int(min(pilot_s * (batch * samples + 2), _LONGEST_HOLD_S) * _CYCLES_PER_S))
         call()  # untimed: it brings the ranks into step
         marks[0].record()
         for mark in marks[1:]:

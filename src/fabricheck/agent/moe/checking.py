@@ -57,7 +57,7 @@ def _wrong_words(layer: Layer, box: torch.Tensor) -> torch.Tensor:
         tokens, choices = numbers // top_k, numbers % top_k
         labels = workload.labels(tokens)[layer.numbers(range(len(rows))), choices]
         expected = torch.cat([workload.encode(tokens), labels], dim=1)
-        wrong[rows] = _differences(box[rows, : expected.shape[1]], expected)
+        wrong[rows] = _differences(box[rows], expected)
     return wrong
 
 

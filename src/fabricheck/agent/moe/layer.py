@@ -14,7 +14,7 @@ import torch.distributed as dist
 
 from fabricheck.agent.collectives.operations import transfer
 from fabricheck.agent.moe.kernels import Steps
-from fabricheck.agent.moe.workload import Workload, aligned
+from fabricheck.agent.moe.workload import LINE_WORDS, Workload, aligned
 
 
 class Layer:
@@ -33,11 +33,12 @@ class Layer:
         self.sent, self.received, expert_rows = self._traffic()
         self.miscounted: set[int] = set()  # ranks whose row count arrived wrong
 
-        row_words = workload.words + aligned(self._labels.shape[2])
         width = 2 * aligned(math.ceil(case.hidden / 2))
-        self.outbox = self._zeros(sum(self.sent), row_words)
-        self.inbox = self._zeros(sum(self.received), row_words)
-        self.expert_inputs = self._zeros(expert_rows, workload.words)
+        self.outbox = self._zeros(sum(self.sent), workload.row_words)
+        self.inbox = self._zeros(sum(self.received), workload.row_words)
+        self.expert_inputs = self._zeros(expert_rows, aligned(workload.words, LINE_WORDS))[
+            :, : workload.words
+        ]
         self.expert_outputs = self._zeros(expert_rows, width, dtype=torch.bfloat16)
         self.replies = self._zeros(len(self.inbox), width, dtype=torch.bfloat16)
         self.returns = self._zeros(len(self.outbox), width, dtype=torch.bfloat16)

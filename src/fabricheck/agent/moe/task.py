@@ -23,7 +23,11 @@ def run(context: TaskContext) -> None:
     with process_group(context) as group:
         context.checkpoint("compiling kernels")
         bench = _Bench(context, group, sweep)
-        for index in range(len(sweep.cases)):
+        for index, case in enumerate(sweep.cases):
+            if group.rank == 0 and case.tokens == sweep.cases[0].tokens:
+                context.progress(
+                    f"Measuring MoE with {count(case.experts, 'expert')}, hidden size {case.hidden}"
+                )
             for reading in bench.measure(index):
                 context.emit("reading", reading)
 
@@ -64,9 +68,9 @@ class _Bench:
             if self._group.on_gpu and half.waits_for_gpu and self._sweep.pace.method != "eager":
                 before, after = (graphs.enter_context(captured(stage)) for stage in half.local)
             stages = _in_turn(before, half.exchanges[0], after, *half.exchanges[1:])
-            whole = self._timer.time(stages, graphable=graphable)
-        local = self._timer.time(_in_turn(*half.local))
-        return whole, local, self._timer.time(_in_turn(*half.exchanges), graphable=graphable)
+            whole = self._timer.time(stages, half.bytes, graphable=graphable)
+        local = self._timer.time(_in_turn(*half.local), size=0)
+        return whole, local, self._timer.time(_in_turn(*half.exchanges), half.bytes, graphable=graphable)
 
     def _detail(self, case: MoeCase, half: _Half, local: Timing, communication: Timing) -> MoeDetail:
         hosts, rank = self._sweep.host_numbers, self._group.rank

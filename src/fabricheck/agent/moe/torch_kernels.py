@@ -41,10 +41,9 @@ def pack(
     choices = torch.full((len(target) + 1,), -1, device=slots.device)
     choices = choices.scatter_(0, places, torch.arange(len(places), device=slots.device))[:-1]
     filled, words = choices.clamp(min=0), rows.shape[1]
-    target[:, :words] = rows.index_select(0, filled // slots.shape[1])
+    torch.index_select(rows, 0, filled // slots.shape[1], out=target[:, :words])
     if labels is not None:
-        chosen = labels.flatten(0, 1)[filled].masked_fill_(choices[:, None] < 0, -1)
-        target[:, words : words + labels.shape[2]] = chosen
+        target[:, words:] = labels.flatten(0, 1)[filled].masked_fill_(choices[:, None] < 0, -1)
 
 
 def combine(

@@ -46,10 +46,9 @@ def pack(
         return
     words, choices = rows.shape[1], slots.shape[1]
     label_words = 0 if labels is None else labels.shape[2]
-    _pack[(len(rows) * triton.cdiv(words, _PACK_WORDS),)](
+    _pack[(len(rows) * triton.cdiv(words + label_words, _PACK_WORDS),)](
         *(rows, slots, target, rows if labels is None else labels, len(target)),
-        *(words, rows.stride(0), target.stride(0), choices, _PACK_WORDS),
-        *(label_words, triton.next_power_of_2(label_words + 1)),
+        *(words, label_words, rows.stride(0), target.stride(0), choices, _PACK_WORDS),
         num_warps=_PACK_WARPS,
     )
 
@@ -156,27 +155,25 @@ def _pack(
     labels,
     target_rows,
     WORDS: tl.constexpr,
+    LABEL_WORDS: tl.constexpr,
     ROW_STRIDE: tl.constexpr,
     TARGET_STRIDE: tl.constexpr,
     CHOICES: tl.constexpr,
     BLOCK: tl.constexpr,
-    LABEL_WORDS: tl.constexpr,
-    LABEL_BLOCK: tl.constexpr,
 ):
     """Read a piece of a row once, and write it to all of its slots."""
-    pieces = (WORDS + BLOCK - 1) // BLOCK
+    pieces = (WORDS + LABEL_WORDS + BLOCK - 1) // BLOCK
     line, piece = (tl.program_id(0) // pieces).to(tl.int64), tl.program_id(0) % pieces
-    word, label = piece * BLOCK + tl.arange(0, BLOCK), tl.arange(0, LABEL_BLOCK)
+    word = piece * BLOCK + tl.arange(0, BLOCK)
+    in_row = word < WORDS + LABEL_WORDS
     data = tl.load(rows + line * ROW_STRIDE + word, mask=word < WORDS)
     for choice in tl.static_range(CHOICES):
         slot = tl.load(slots + line * CHOICES + choice)
-        if (slot >= 0) & (slot < target_rows):
-            row = target + slot.to(tl.int64) * TARGET_STRIDE
-            tl.store(row + word, data, mask=word < WORDS)
-            if LABEL_WORDS > 0:
-                mask = (label < LABEL_WORDS) & (piece == 0)
-                text = tl.load(labels + (line * CHOICES + choice) * LABEL_WORDS + label, mask=mask)
-                tl.store(row + WORDS + label, text, mask=mask)
+        used = in_row & (slot >= 0) & (slot < target_rows)
+        if LABEL_WORDS > 0:
+            label = labels + (line * CHOICES + choice) * LABEL_WORDS + (word - WORDS)
+            data = tl.load(label, mask=used & (word >= WORDS), other=data)
+        tl.store(target + slot.to(tl.int64) * TARGET_STRIDE + word, data, mask=used)
 
 
 @triton.jit(do_not_specialize=["source_rows"])

@@ -19,11 +19,12 @@ from fabricheck.model.moe import SCALE_BLOCK, MoeCase
 _DISTINCT_ROUTES = 16381  # later tokens repeat them
 _DISTINCT_TOKENS = 65521
 _WEIGHT_STEPS = 64
-_ALIGNMENT = 4  # words, so that rows can be copied 16 bytes at a time
+_VECTOR_WORDS = 4  # a GPU thread moves 16 bytes at a time
+LINE_WORDS = 32  # rows that end inside a 128-byte cache line are written a tenth slower
 
 
-def aligned(words: int) -> int:
-    return words + -words % _ALIGNMENT
+def aligned(words: int, multiple: int = _VECTOR_WORDS) -> int:
+    return words + -words % multiple
 
 
 def gain(experts: torch.Tensor) -> torch.Tensor:
@@ -39,6 +40,7 @@ class Workload:
         self._value_words = aligned(math.ceil(case.hidden / (4 if self._fp8 else 2)))
         self._blocks = math.ceil(case.hidden / SCALE_BLOCK) if self._fp8 else 0
         self.words = self._value_words + aligned(self._blocks)  # of one encoded token
+        self.row_words = aligned(self.words + (1 + 2 * case.top_k if case.per_rank else 2), LINE_WORDS)
         routes = min(case.all_tokens, _DISTINCT_ROUTES)
         self._experts = torch.tensor(
             _draw_routes(routes, case.experts, case.top_k, case.routing == "skewed"), device=device
@@ -84,10 +86,15 @@ class Workload:
         """The words that follow each choice's row: its number, its experts and, per rank, their weights."""
         top_k, experts = self.case.top_k, self.experts(tokens).int()
         numbers = (tokens[:, None] * top_k + torch.arange(top_k, device=self.device)).int()
-        if not self.case.per_rank:
-            return torch.stack([numbers, experts], dim=2)
-        shared = torch.cat([numbers[:, :1], experts, self.weights(tokens).view(torch.int32)], dim=1)
-        return shared[:, None].repeat(1, top_k, 1)
+        if self.case.per_rank:
+            used = torch.cat([numbers[:, :1], experts, self.weights(tokens).view(torch.int32)], dim=1)[
+                :, None
+            ]
+        else:
+            used = torch.stack([numbers, experts], dim=2)
+        labels = numbers.new_zeros(len(tokens), top_k, self.row_words - self.words)
+        labels[:, :, : used.shape[2]] = used
+        return labels
 
     def answer(self, tokens: torch.Tensor, choice: int) -> torch.Tensor:
         """The row that must come back for one choice of each token."""
