@@ -54,7 +54,7 @@ class Source:
     def encode(self, text: str) -> bytes:
         """Text, written the way this file was."""
         if not self.ends_line:
-            text = text.removesuffix(newline_of(text))
+            text = text.removesuffix("\n").removesuffix("\r")
         return self.bom + (text.replace("\n", "\r") if self.old_mac_lines else text).encode(self.encoding)
 
 

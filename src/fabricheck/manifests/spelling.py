@@ -18,6 +18,7 @@ from fabricheck.model.errors import InputError
 
 _LEAD = "# fabricheck-spelling/1: "
 _COMMENT = re.compile(rf"^{_LEAD}(.*)\n", re.MULTILINE)
+_LINE_END = re.compile(r"\r?\n")
 
 
 def remember_spelling(edited: Document, undone: Document, original: Document) -> Document:
@@ -29,9 +30,7 @@ def remember_spelling(edited: Document, undone: Document, original: Document) ->
         if action != "equal":
             context = 1 if first == last and first and start else 0  # something to recognise the place by
             first, start = first - context, start - context
-            hunks.append(
-                [first, last - first, _checksum(have[first:last]), "\n".join([*want[start:end], ""])]
-            )
+            hunks.append([first, last - first, _checksum(have[first:last]), "".join(want[start:end])])
     return edited.with_text(edited.text + _LEAD + json.dumps(hunks) + newline_of(edited.text))
 
 
@@ -47,18 +46,23 @@ def restore_spelling(undone: Document) -> Document:
             places = [n for n in range(len(lines)) if _checksum(lines[n : n + length]) == checksum]
             if places:
                 nearest = min((abs(n - first), n) for n in places)[1]
-                lines[nearest : nearest + length] = _lines(text)
-        newline = newline_of(plain.text)
-        restored = plain.with_text("".join(line + newline for line in lines))
+                lines[nearest : nearest + length] = _lines(_with_line_ends_of(plain.text, text))
+        restored = plain.with_text("".join(lines))
         if same(restored.value, plain.value):
             return restored
     return plain
 
 
+def _with_line_ends_of(document: str, text: str) -> str:
+    """A checkout on another system may have changed them all."""
+    ends = set(_LINE_END.findall(document))
+    return _LINE_END.sub(ends.pop(), text) if len(ends) == 1 else text
+
+
 def _lines(text: str) -> list[str]:
-    """Without their ends, which a checkout on another system may have changed."""
-    return re.split(r"\r?\n", text)[:-1]
+    return re.findall(r"[^\n]*\n", text)
 
 
 def _checksum(lines: list[str]) -> str:
-    return format(zlib.crc32("\n".join(lines).encode(errors="replace")), "08x")
+    text = "\n".join(line.rstrip("\r\n") for line in lines)
+    return format(zlib.crc32(text.encode(errors="replace")), "08x")
