@@ -1,43 +1,60 @@
-"""The zips that travel to nodes. The same source always gives the same bytes."""
+"""The zips that travel to nodes."""
 
 from __future__ import annotations
 
 import io
+import marshal
 import re
 import zipfile
 from collections.abc import Iterable
 from functools import cache
+from importlib.util import MAGIC_NUMBER, source_hash
 from pathlib import Path
 
 _ROOT = Path(__file__).parent.parent
+_DETECT = _ROOT / "node" / "command.py"
 _IMPORT = re.compile(r"^ *from fabricheck\.([\w.]+) import ([\w, ]*)", re.MULTILINE)
+_UNCHECKED_BYTECODE = (1).to_bytes(4, "little")  # PEP 552: no time stamp, so the source is not consulted
 
-# Python's zip importer compiles a module once to learn its file name and again to run it.
 _MAIN = """\
-import sys, zipimport
-zipimport.zipimporter.get_filename = (
-    lambda self, name, original=zipimport.zipimporter.get_filename: original(self, name)
-    if self.archive != sys.path[0]
-    else "/".join([self.archive, *name.split(".")]) + ("/__init__.py" if self.is_package(name) else ".py")
-)
+import gc, sys, zipimport
+
 if sys.version_info < (3, 9):
     sys.exit("fabricheck needs Python 3.9 or later; this is " + sys.version.split()[0])
+
+
+def file_name(importer, name):
+    # Python's own version compiles the module only to learn this, and compiles it again to run it.
+    ending = "/__init__.py" if importer.is_package(name) else ".py"
+    return importer.archive + "/" + importer.prefix + name.rpartition(".")[2] + ending
+
+
+zipimport.zipimporter.get_filename = file_name
+if sys.argv[1:2] in (["detect"], ["exec"]):
+    gc.disable()  # they are over in a moment
+
 from {entry} import main
-sys.exit(main(sys.argv[1:]))
+
+status = main(sys.argv[1:])
+gc.freeze()  # spares a collection on the way out
+sys.exit(status)
 """
 
 
 @cache
 def agent_zip() -> bytes:
-    """The supervisor and every task; it also runs `detect` and `exec`."""
+    """The supervisor and every task; it also runs `detect` and `exec`.
+
+    Detection also goes as bytecode. A node with another version of Python ignores that and compiles.
+    """
     sources = (path for package in ("agent", "node", "model") for path in (_ROOT / package).rglob("*.py"))
-    return _build(sources, "fabricheck.agent.main")
+    return _build(sources, "fabricheck.agent.main", compiled=_imported_by(_DETECT))
 
 
 @cache
 def detect_zip() -> bytes:
-    """`detect` and `exec` alone."""
-    return _build(_imported_by(_ROOT / "node" / "command.py"), "fabricheck.node.command")
+    """`detect` and `exec` alone. The same source gives the same bytes under every Python."""
+    return _build(_imported_by(_DETECT), "fabricheck.node.command")
 
 
 def _imported_by(entry: Path) -> set[Path]:
@@ -54,14 +71,24 @@ def _imported_by(entry: Path) -> set[Path]:
     return found
 
 
-def _build(sources: Iterable[Path], entry: str) -> bytes:
+def _build(sources: Iterable[Path], entry: str, compiled: Iterable[Path] = ()) -> bytes:
     files = {
         "__main__.py": _MAIN.format(entry=entry).encode(),
         "fabricheck/__init__.py": b"",
-        **{path.relative_to(_ROOT.parent).as_posix(): path.read_bytes() for path in sorted(sources)},
+        **{_name(path): path.read_bytes() for path in sorted(sources)},
     }
+    files |= {name + "c": _bytecode(name, files[name]) for name in sorted(map(_name, compiled))}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in files.items():
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=9)
     return buffer.getvalue()
+
+
+def _name(path: Path) -> str:
+    return path.relative_to(_ROOT.parent).as_posix()
+
+
+def _bytecode(name: str, source: bytes) -> bytes:
+    code = compile(source, name, "exec", dont_inherit=True)
+    return MAGIC_NUMBER + _UNCHECKED_BYTECODE + source_hash(source) + marshal.dumps(code)

@@ -1,8 +1,10 @@
 """One node's adapters, interfaces and GPUs, and what detection made of them."""
 
+# ruff: noqa: RUF012  (a record never changes its defaults)
+
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from fabricheck.model.records import Record
 
 INFINIBAND, ETHERNET, EFA = "InfiniBand", "Ethernet", "EFA"
 DISTANCES = ("PIX", "PXB", "PHB", "NODE", "SYS")  # nearest first, as nvidia-smi names them
@@ -13,8 +15,9 @@ def is_link_local(address: str) -> bool:
     return address.startswith(("fe80:", "169.254."))
 
 
-@dataclass(frozen=True)
-class Gid:
+class Gid(Record):
+    """One used slot of a port's address table."""
+
     index: int
     address: str  # dotted if it is an IPv4 address
     roce_version: int | None = None
@@ -29,8 +32,9 @@ class Gid:
         return not is_link_local(self.address)
 
 
-@dataclass(frozen=True)
-class Port:
+class Port(Record):
+    """One port of an RDMA device."""
+
     device: str
     port: int
     selected: bool = False  # NCCL will use it
@@ -54,8 +58,8 @@ class Port:
     card: str = ""  # equal for the ports of one card
     pci: str = ""
     parent_pci: str = ""  # set for an SR-IOV virtual function
-    bond_members: dict[str, float] = field(default_factory=dict)  # Gb/s of each; 0 for one that is down
-    gpu_distances: dict[str, str] = field(default_factory=dict)  # by the GPU's PCI address
+    bond_members: dict[str, float] = {}  # Gb/s of each; 0 for one that is down
+    gpu_distances: dict[str, str] = {}  # by the GPU's PCI address
     uverbs: str = ""
     open_error: str = ""  # why this container cannot open the device
 
@@ -90,8 +94,9 @@ class Port:
         return next((size for size in (4096, 2048, 1024, 512, 256) if size <= self.mtu - 96), None)
 
 
-@dataclass(frozen=True)
-class Interface:
+class Interface(Record):
+    """An IP interface."""
+
     name: str
     up: bool = True
     addresses: tuple[str, ...] = ()
@@ -111,8 +116,7 @@ class Interface:
         return self.up and not self.host_only and (on_a_network or self.default_route is not None)
 
 
-@dataclass(frozen=True)
-class Wanted:
+class Wanted(Record):
     """What the user asks of detection."""
 
     require_rdma: bool = False
@@ -122,16 +126,17 @@ class Wanted:
     nccl_version: str | None = None  # None: that of the library found here, if any
 
 
-@dataclass(frozen=True)
-class Detection:
+class Detection(Record):
+    """All that the rules need to know about one node's ports and settings."""
+
     host: str
-    wanted: Wanted = field(default_factory=Wanted)
+    wanted: Wanted = Wanted()
     ports: tuple[Port, ...] = ()
     interfaces: tuple[Interface, ...] = ()  # in the kernel's order
     gpus: tuple[str, ...] = ()  # PCI addresses, in order
     nccl_version: str | None = None
-    user: dict[str, str] = field(default_factory=dict)  # from the environment and NCCL's files
-    env: dict[str, str] = field(default_factory=dict)  # what to run with; the user's values where set
+    user: dict[str, str] = {}  # from the environment and NCCL's files
+    env: dict[str, str] = {}  # what to run with; the user's values where set
 
     @property
     def selected(self) -> tuple[Port, ...]:
@@ -139,7 +144,7 @@ class Detection:
 
     @property
     def knows_routes(self) -> bool:
-        """False for a copied tree without /proc, where an interface may hold an address that does not show."""
+        """False for a copied tree without /proc, where addresses may not show."""
         return any(one.networks or one.default_route is not None for one in self.interfaces)
 
     @property

@@ -73,9 +73,7 @@ def print_result(form: str, node: Detection, findings: Sequence[Finding], conf: 
 
         text = plain_report(node, findings)
     elif form == "json":
-        import json
-
-        text = json.dumps(output.json_document(node, findings), indent=2) + "\n"
+        text = output.json_text(node, findings)
     else:
         text = output.env_script(node) if form == "env" else output.conf_text(node, conf)
         print(output.summary_line(node), *output.problem_lines(findings), sep="\n", file=sys.stderr)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from fabricheck.model.errors import InputError
 from fabricheck.model.node import Detection, Wanted
@@ -43,7 +42,7 @@ def detect(
         nccl_version=wanted.nccl_version or installed_nccl(environ),
         user=user,
     )
-    return replace(node, env=settings_for(node, proven_address))
+    return node.but(env=settings_for(node, proven_address))
 
 
 def _refuse(root: str | os.PathLike[str], wanted: Wanted) -> None:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any
 
-from fabricheck.model.findings import Finding, worst_first
+from fabricheck.model.findings import Finding, verdict_of, worst_first
 from fabricheck.model.node import Detection
 from fabricheck.model.wording import printable
 from fabricheck.node.rules import describe_selection
@@ -41,19 +40,23 @@ def conf_text(node: Detection, conf: Sequence[str]) -> str:
     return "\n".join([*conf, DETECTED_MARK, *ours]) + "\n"
 
 
-def json_document(node: Detection, findings: Iterable[Finding]) -> dict[str, Any]:
-    from fabricheck.model.codec import document
+def json_text(node: Detection, findings: Sequence[Finding]) -> str:
+    """As `codec.document` would give it, without the time that importing the codec takes."""
+    import json
 
-    return document(
-        findings,
-        host=node.host,
-        env=node.env,
-        set_by_user=sorted(node.user),
-        nccl_version=node.nccl_version,
-        ports=node.ports,
-        gpus=node.gpus,
-        interfaces=node.interfaces,
-    )
+    document = {
+        "schema": 1,
+        "verdict": verdict_of(findings),
+        "findings": worst_first(findings),
+        "host": node.host,
+        "env": node.env,
+        "set_by_user": sorted(node.user),
+        "nccl_version": node.nccl_version,
+        "ports": node.ports,
+        "gpus": node.gpus,
+        "interfaces": node.interfaces,
+    }
+    return json.dumps(document, indent=2, default=vars) + "\n"
 
 
 def summary_line(node: Detection) -> str:
