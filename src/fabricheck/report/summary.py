@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from statistics import median
 
+from fabricheck.formats.hostlist import compress
 from fabricheck.model.findings import Finding, Level, Verdict, worst_first
 from fabricheck.model.measurements import Measurement
 from fabricheck.model.report import Report
+from fabricheck.model.training import TrainingEvidence
 from fabricheck.model.units import format_size
-from fabricheck.model.wording import count
+from fabricheck.model.wording import count, listing
 
 HEADLINES: dict[Verdict, str] = {
     "pass": "Everything that was tested passed",
@@ -71,6 +73,26 @@ def facts(report: Report) -> dict[str, str]:
         "Transport": report.transport,
     }
     return {label: value for label, value in known.items() if value}
+
+
+def training_sentence(training: TrainingEvidence | None) -> str:
+    if not training:
+        return ""
+    parts = [f"{count(training.steps, 'step')} on {training.data}"]
+    parts += [
+        f"{training.outcome.accuracy_percent:.1f}% held-out accuracy" if training.outcome else "it broke off"
+    ]
+    if training.samples_per_s is not None:
+        parts.append(f"{figure(training.samples_per_s)} samples a second")
+    if training.communication_share is not None:
+        parts.append(f"{training.communication_share:.0%} of the time in the gradient exchange")
+    return "; ".join(parts) + "."
+
+
+def short_hostlist(hosts: Sequence[str]) -> str:
+    """`gpu[01-16]` where that is short, else the first few and a count."""
+    ranges = compress(hosts) if len(hosts) > 2 else listing(hosts)
+    return ranges if len(ranges) <= 120 else listing(hosts, 4)
 
 
 def sweeps(measurements: Iterable[Measurement]) -> dict[str, list[Measurement]]:

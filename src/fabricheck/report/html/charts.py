@@ -57,7 +57,7 @@ def line_chart(
     if not points:
         return None
     reference = reference if reference and _fits(reference[0], y[1]) else None
-    heights = [point[1] for point in points] + ([reference[0] * 1.05] if reference else [])
+    heights = [point[1] for point in points] + ([reference[0] * 1.04] if reference else [])
     x_axis, across = _axis(*x, [point[0] for point in points], LEFT, RIGHT)
     y_axis, up = _axis(*y, heights, BOTTOM, TOP)
     lines = []

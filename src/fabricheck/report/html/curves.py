@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from fabricheck.model.report import Report
+from fabricheck.model.training import TrainingEvidence
 from fabricheck.report.html.charts import Chart, line_chart
 from fabricheck.report.summary import figure, sweeps
 
@@ -30,6 +31,28 @@ def sweep_charts(report: Report) -> list[Chart]:
             y=("µs", "log"),
         ),
         _soak_chart(report, list(by_op)),
+    ]
+    return [chart for chart in charts if chart]
+
+
+def training_charts(training: TrainingEvidence | None) -> list[Chart]:
+    if not training or not training.outcome:
+        return []
+    curve, least = training.outcome.curve, training.min_accuracy_percent
+    charts = [
+        line_chart(
+            "Training loss",
+            {"loss": [(p.step, p.loss) for p in curve]},
+            x=("step", "count"),
+            y=("", "linear"),
+        ),
+        line_chart(
+            "Held-out accuracy",
+            {"accuracy": [(point.step, point.accuracy_percent) for point in curve]},
+            x=("step", "count"),
+            y=("%", "linear"),
+            reference=(least, f"required: {least:g}%"),
+        ),
     ]
     return [chart for chart in charts if chart]
 

@@ -11,14 +11,29 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from fabricheck.diagnose.inventory import host_facts, tally
 from fabricheck.model.findings import WORST_FIRST, Finding, verdict_of
 from fabricheck.model.report import Report
-from fabricheck.model.wording import count, printable
+from fabricheck.model.version import VERSION
+from fabricheck.model.wording import count, listing, printable
 from fabricheck.report import summary
-from fabricheck.report.html import charts, curves
+from fabricheck.report.html import charts, curves, fabric, heatmap
+from fabricheck.report.html.marks import Marks
+from fabricheck.topology.domains import Topology
+from fabricheck.topology.saved import total_counts
+from fabricheck.topology.sketch import sketch_of
+
+_TOPOLOGY_HEADLINES = {
+    "pass": "No fault shows in the cabling",
+    "warn": "The cabling needs a look",
+    "unknown": "No verdict: the fabric is only partly known",
+    "fail": "The cabling has faults",
+}
 
 
 def run_page(report: Report) -> str:
+    evidence = report.evidence
+    marks, hosts = Marks(report.findings, evidence.locate), host_facts(evidence)
     return _render(
         "run.html",
         report.findings,
@@ -32,6 +47,29 @@ def run_page(report: Report) -> str:
         peaks=summary.peak_grid(report.measurements),
         sweeps=summary.sweep_grid(report.measurements),
         moe=summary.moe_grid(report.measurements),
+        training=summary.training_sentence(evidence.training),
+        training_charts=curves.training_charts(evidence.training),
+        heat_map=heatmap.run_map(evidence, marks),
+        picture=evidence.fabric and fabric.picture(evidence.fabric, marks),
+        inventory=tally(hosts),
+        host_count=len(hosts),
+    )
+
+
+def topology_page(topology: Topology, findings: Sequence[Finding], scope: str = "") -> str:
+    sketch, marks, counts = sketch_of(topology), Marks(findings), total_counts(topology)
+    counts["torsets"] = len(topology.torsets)
+    shown = ("hosts", "torsets", "switches", "adapters", "cables")
+    return _render(
+        "topology.html",
+        findings,
+        title=f"fabricheck topology {listing(topology.sources, 3)}",
+        headline=_TOPOLOGY_HEADLINES[verdict_of(findings)],
+        scope=scope,
+        facts={name.capitalize(): f"{counts[name]:,}" for name in shown if counts.get(name)},
+        version=VERSION,
+        heat_map=heatmap.cabling_map(sketch, marks),
+        picture=fabric.picture(sketch, marks),
     )
 
 
@@ -57,7 +95,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.filters.update(count=count, figure=summary.figure, with_code=_with_code)
+    environment.filters.update(count=count, hostlist=summary.short_hostlist, with_code=_with_code)
     environment.globals["frame"] = charts
     return environment
 

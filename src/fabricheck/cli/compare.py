@@ -1,0 +1,49 @@
+"""`fabricheck compare`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from fabricheck.cli.common import (
+    Command,
+    build,
+    finish,
+    format_option,
+    options_from,
+    print_json,
+    strict_option,
+)
+from fabricheck.model.comparing import CompareOptions
+
+_RUN = click.Path(readable=False, allow_dash=True)
+
+
+@click.command("compare", cls=Command)
+@click.argument("before", type=_RUN)
+@click.argument("after", type=_RUN)
+@options_from(CompareOptions)
+@format_option("table", "json")
+@strict_option
+def command(before: str, after: str, output_format: str, strict: bool, **values: Any) -> None:
+    """Show what got slower beyond the noise, and what changed in versions, settings, firmware and cabling.
+
+    BEFORE and AFTER are run directories, or their report.json. Exits 1 on a regression, and 3 if the runs
+    are too unlike to compare.
+
+    \b
+    Example:
+      fabricheck compare runs/before-upgrade runs/after-upgrade
+    """
+    from fabricheck.report.directory import load_run
+    from fabricheck.suite.compare import compare
+
+    comparison = compare(load_run(before), load_run(after), build(CompareOptions, values))
+    if output_format == "json":
+        print_json(comparison.to_json())
+    else:
+        from fabricheck.report.comparison import print_comparison
+
+        print_comparison(comparison)
+    finish(comparison.findings, strict=strict)

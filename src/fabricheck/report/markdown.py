@@ -1,0 +1,81 @@
+"""A run as a ticket: GitHub-flavoured Markdown that also reads well as plain text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from fabricheck.diagnose.inventory import host_facts, tally
+from fabricheck.model.report import Report
+from fabricheck.model.wording import printable
+from fabricheck.report import summary
+from fabricheck.report.summary import Action, Grid
+
+_MOST_ALIKE = 10
+_MOST_ACTIONS = 40
+# An underscore inside a word is no emphasis, and mlx5\_0 would spoil a search of the ticket.
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~@$]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])")
+
+
+def markdown(report: Report) -> str:
+    return "\n\n".join(filter(None, _blocks(report))) + "\n"
+
+
+def _blocks(report: Report) -> Iterator[str]:
+    yield f"# {report.verdict.upper()}: {summary.HEADLINES[report.verdict]}"
+    yield _text(f"fabricheck {report.command} {report.scope}")
+    facts = {"Run": report.evidence.plan.run_id, **summary.facts(report), "fabricheck": report.version}
+    facts["Not tested"] = ", ".join(report.not_tested)
+    yield "\n".join(f"- {label}: {_text(value)}" for label, value in facts.items() if value)
+    if problems := summary.actions(report.findings, "fail", "unknown", "warn"):
+        yield "## What to do"
+        for action in problems[:_MOST_ACTIONS]:
+            yield from _action(action)
+        yield _more(len(problems) - _MOST_ACTIONS)
+    yield from _section("Collectives", summary.peak_grid(report.measurements))
+    if report.expected_busbw_gb_s:
+        yield f"Expected of all-reduce: {summary.figure(report.expected_busbw_gb_s)} GB/s."
+    yield from _section("Mixture-of-experts all-to-all", summary.moe_grid(report.measurements))
+    if training := summary.training_sentence(report.evidence.training):
+        yield from ("## Training", _text(training))
+    yield from _section("Node inventory", _inventory(report))
+
+
+def _action(action: Action) -> Iterator[str]:
+    yield f"### {action.level.upper()} {_text(action.id)}"
+    for finding in action.findings[:_MOST_ALIKE]:
+        first, *evidence = finding.message.split("\n")
+        yield f"**{_text(finding.subject)}**: {_text(first)}"
+        yield "\n".join(f"> {_text(line)}  " for line in evidence).rstrip()
+    yield _more(len(action.findings) - _MOST_ALIKE)
+    yield "\n".join(map(_with_code, f"Fix: {action.fix}".split("\n"))) if action.fix else ""
+
+
+def _more(number: int) -> str:
+    return f"{number:,} more are in report.json." if number > 0 else ""
+
+
+def _inventory(report: Report) -> Grid:
+    rows: list[tuple[str, ...]] = []
+    for one in sorted(tally(host_facts(report.evidence)), key=lambda one: len(one.groups) == 1):
+        odd = [f"{value} on {summary.short_hostlist(hosts)}" for value, hosts in one.groups[1:]]
+        rows.append((one.fact.name, one.groups[0][0], "; ".join(odd[:4]) + ("; ..." if odd[4:] else "")))
+    return Grid(("", "Most hosts", "Odd ones out"), rows)
+
+
+def _section(title: str, grid: Grid) -> Iterator[str]:
+    if grid.rows:
+        rule = ["--:" if index in grid.numeric else "---" for index in range(len(grid.headers))]
+        rows = [grid.headers, rule, *(map(_text, row) for row in grid.rows)]
+        yield f"## {title}"
+        yield "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _text(text: str) -> str:
+    entities = {"<": "&lt;", "&": "&amp;"}  # understood by more renderers than a backslash
+    return _MARKUP.sub(lambda match: entities.get(match[0], "\\" + match[0]), printable(text))
+
+
+def _with_code(text: str) -> str:
+    parts = re.split(r"(`[^`]+`)", printable(text))
+    return "".join(part if index % 2 else _text(part) for index, part in enumerate(parts))

@@ -1,0 +1,104 @@
+"""A run in Prometheus' text format, for the node exporter's textfile collector."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime, timezone
+
+from fabricheck.diagnose.line_rate import large_message_peak
+from fabricheck.model.findings import WORST_FIRST
+from fabricheck.model.report import Report
+from fabricheck.model.wording import printable
+from fabricheck.report.summary import sweeps
+
+# Prometheus asks for base units: bytes and seconds.
+HELP = {
+    "info": "Always 1; the labels describe the run.",
+    "verdict": "1 for the run's verdict and 0 for the others.",
+    "start_time_seconds": "When the run began, as Unix time.",
+    "duration_seconds": "How long the run took.",
+    "hosts": "Hosts in the run.",
+    "ranks": "Ranks in the run.",
+    "findings": "Findings at each level.",
+    "finding": "Findings that are not a pass or a skip, by id and subject.",
+    "bus_bandwidth_bytes_per_second": "Large-message bus bandwidth of a collective.",
+    "algorithm_bandwidth_bytes_per_second": "Large-message algorithm bandwidth of a collective.",
+    "expected_bus_bandwidth_bytes_per_second": "What all-reduce was held to.",
+    "latency_seconds": "Time of a collective's smallest message.",
+    "moe_seconds": "Time of one MoE dispatch or combine.",
+    "training_samples_per_second": "Training throughput of all ranks together.",
+    "training_accuracy_ratio": "Held-out accuracy after training.",
+    "adapter_bandwidth_bytes_per_second": "What the locator measured through an adapter; 0 if it failed.",
+    "culprit": "1 for each part that the locator blamed.",
+}
+_Sample = tuple[str, dict[str, object], float | None]
+
+
+def prometheus(report: Report) -> str:
+    """The collector refuses a whole file for a timestamp or for a series that occurs twice."""
+    families: dict[str, dict[str, float]] = {name: {} for name in HELP}
+    for name, labels, value in (*_run(report), *_benchmarks(report), *_located(report)):
+        if value is not None and math.isfinite(value):
+            pairs = ",".join(f'{key}="{_escaped(label)}"' for key, label in labels.items())
+            families[name][f"{{{pairs}}}" if pairs else ""] = value
+    lines = []
+    for name, series in families.items():
+        if series:
+            lines += [f"# HELP fabricheck_{name} {HELP[name]}", f"# TYPE fabricheck_{name} gauge"]
+            lines += [f"fabricheck_{name}{labels} {value:.12g}" for labels, value in series.items()]
+    return "\n".join(lines) + "\n"
+
+
+def _escaped(label: object) -> str:
+    return printable(str(label)).replace("\\", "\\\\").replace('"', '\\"')
+
+
+def _run(report: Report) -> Iterator[_Sample]:
+    evidence = report.evidence
+    about = {"command": report.command, "runner": evidence.plan.runner, "version": report.version}
+    yield "info", {**about, "transport": report.transport or ""}, 1
+    for verdict in ("pass", "warn", "unknown", "fail"):
+        yield "verdict", {"verdict": verdict}, int(verdict == report.verdict)
+    with suppress(ValueError, OverflowError):
+        started = datetime.fromisoformat(report.started.replace("Z", "+00:00"))
+        yield "start_time_seconds", {}, started.replace(tzinfo=started.tzinfo or timezone.utc).timestamp()
+    yield "duration_seconds", {}, report.duration_s
+    yield "hosts", {}, len(evidence.hosts) or evidence.plan.nodes
+    yield "ranks", {}, len(evidence.layout)
+    for level in WORST_FIRST:
+        yield "findings", {"level": level}, sum(finding.level == level for finding in report.findings)
+    problems = Counter((f.id, f.level, f.subject) for f in report.findings if f.level not in ("pass", "skip"))
+    for key, number in problems.items():
+        yield "finding", dict(zip(("id", "level", "subject"), key, strict=True)), number
+
+
+def _benchmarks(report: Report) -> Iterator[_Sample]:
+    for op, rows in sweeps(report.measurements).items():
+        peak = large_message_peak(rows)
+        yield "bus_bandwidth_bytes_per_second", {"op": op}, peak.busbw_gb_s * 1e9
+        yield "algorithm_bandwidth_bytes_per_second", {"op": op}, peak.algbw_gb_s * 1e9
+        yield "latency_seconds", {"op": op}, rows[0].time_us / 1e6
+    if report.expected_busbw_gb_s:
+        yield "expected_bus_bandwidth_bytes_per_second", {}, report.expected_busbw_gb_s * 1e9
+    for row in report.measurements:
+        if moe := row.moe:
+            shape = {"experts": moe.experts, "top_k": moe.top_k, "hidden": moe.hidden, "tokens": moe.tokens}
+            yield "moe_seconds", {"op": row.op, **shape}, row.time_us / 1e6
+    if (training := report.evidence.training) and training.outcome:
+        yield "training_samples_per_second", {}, training.samples_per_s
+        yield "training_accuracy_ratio", {}, training.outcome.accuracy_percent / 100
+
+
+def _located(report: Report) -> Iterator[_Sample]:
+    if located := report.evidence.locate:
+        for one in located.adapters:
+            yield (
+                "adapter_bandwidth_bytes_per_second",
+                {"host": one.host, "device": one.device},
+                (one.gb_s or 0) * 1e9,
+            )
+        for part in located.culprits:
+            yield "culprit", {"kind": part.kind, "name": part.name}, 1
