@@ -2,7 +2,8 @@
 
     python benchmarks/detect_startup.py [PYTHON...]
 
-Runs alternate, and the best of each is compared. The zip holds source only, so every run compiles it.
+Runs alternate, and the best of each is compared. The zip holds bytecode for the Python that runs this
+script; name a Python of another version to see the cost of compiling on the node.
 """
 
 import json

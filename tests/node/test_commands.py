@@ -13,6 +13,8 @@ import zipfile
 import pytest
 
 from fabricheck.agent.bundle import agent_zip, detect_zip
+from fabricheck.model.codec import decode, document
+from fabricheck.model.findings import Finding
 from fabricheck.node.command import main
 from fabricheck.node.detect import detect
 from fabricheck.node.health import read_health
@@ -50,7 +52,8 @@ def sourced(script, tmp_path, **environ):
 
 def test_json(fabricheck, root):
     result = json.loads(fabricheck("detect", "--root", root, "--format", "json").stdout)
-    assert (result["schema"], result["verdict"], result["env"]["NCCL_IB_HCA"]) == (1, "pass", HCAS)
+    assert (result["verdict"], result["env"]["NCCL_IB_HCA"]) == ("pass", HCAS)
+    assert document(decode(Finding, finding) for finding in result["findings"]).items() <= result.items()
     port = result["ports"][0]
     assert (port["device"], port["port"], port["selected"], port["mtu"]) == ("mlx5_0", 1, True, 9000)
     assert port["gids"][3] == {"index": 3, "address": "10.1.0.5", "roce_version": 2, "netdev": "net1"}

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import pytest
 
-from fabricheck.diagnose.node.verdict import judge_nodes
+from fabricheck.diagnose.node.verdict import judge_expectations, judge_nodes
 from fabricheck.model.evidence import Evidence
 from fabricheck.model.hosts import Gpu, HostSurvey
+from fabricheck.model.node import Port
 from fabricheck.model.plan import Plan
 from fabricheck.model.preflight import Baseline, HostPreflight, PreflightEvidence, Verbs
-from fabricheck.node.counters import driver_statistics
+from fabricheck.node.counters import driver_statistics, read_counters
 from fabricheck.node.health import read_health
 from fabricheck.node.readiness import read_readiness
 from tests.node.outcomes import Outcome
@@ -32,16 +33,14 @@ def altered(host, **readiness):
     return replace(host, readiness=replace(host.readiness, **readiness))
 
 
-def judged(*hosts, after=(), gpus=2, **fields):
+def judged(*hosts, after=(), gpus=2, rules=judge_nodes, **fields):
     by_name = [{host.detection.host: host for host in some} for some in (hosts, after)]
     surveys = tuple(
         HostSurvey(name, name, "3.12", "python", 8, 0, gpus=(Gpu("H100", "", 0, 0),) * gpus)
         for name in by_name[0]
     )
     preflight = PreflightEvidence(*by_name, **fields)
-    return list(
-        judge_nodes(Evidence(Plan("run", "slurm", len(hosts), 60), hosts=surveys, preflight=preflight))
-    )
+    return list(rules(Evidence(Plan("run", "slurm", len(hosts), 60), hosts=surveys, preflight=preflight)))
 
 
 def problems(*hosts, **arguments):
@@ -193,6 +192,13 @@ def test_a_counter_at_its_maximum_proves_nothing(tree):
     assert "port.counter-full" in ids(judged(probe(tree), after=[probe(tree)]), "skip")
 
 
+def test_pause_frames_come_from_the_driver(monkeypatch):
+    statistics = {"rx_prio3_pause": 7, "tx_prio3_pause": 2, "rx_prio3_pause_duration": 9000, "rx_packets": 50}
+    monkeypatch.setattr("fabricheck.node.counters.driver_statistics", lambda _: statistics)
+    port = Port("absent", 1, link_layer="Ethernet", netdev="absent")
+    assert read_counters("", port) == {"pause_frames": 9}
+
+
 def test_an_interface_without_driver_statistics():
     assert driver_statistics("lo") == driver_statistics("no-such-one") == {}
 
@@ -235,6 +241,11 @@ def test_xid_errors(tree, nvidia_smi):
     after = probe(tree, ["a"])
     assert problems(before, after=[after]) == {("gpu.xid", "fail", "node/GPU 0000:04:00")}
     assert problems(after, after=[after]) == {("gpu.xid", "warn", "node/GPU 0000:04:00")}
+
+
+def test_expectations_hold_without_the_node_suite(tree):
+    host = probe(tree, expect_hcas=4, NCCL_SOCKET_IFNAME="ib9")
+    assert ids(judged(host, rules=judge_expectations, expect_gpus=8)) == {"rdma.adapter-count", "gpu.count"}
 
 
 def test_gpu_count(tree):

@@ -117,6 +117,14 @@ def test_preflight_sees_a_container_without_verbs_or_locked_memory(guest, hidden
     assert ids(findings, "fail") == {"node.libibverbs", "node.memlock"}
 
 
+def test_driver_statistics_are_read_as_ethtool_reads_them(guest):
+    """A veth counts no pause frames, but gives its peer's index by the same call."""
+    code = "from fabricheck.node.counters import *; print(driver_statistics('net1')['peer_ifindex'])"
+    done = guest.run(f'PYTHONPATH=/share/agent.zip python3 -c "{code}"; cat /sys/class/net/far1/ifindex')
+    ours, theirs = done.stdout.split()
+    assert ours == theirs
+
+
 def test_a_device_whose_node_the_container_lacks_is_left_out(guest):
     only_one = "mount -t tmpfs none /dev/infiniband; mknod /dev/infiniband/uverbs1 c 231 193"
     result = detect(guest, before=f"unshare -m sh -c '{only_one}; exec \"$@\"' -")

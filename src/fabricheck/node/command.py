@@ -51,6 +51,9 @@ def main(argv: Sequence[str]) -> int:
     except FabricheckError as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         return error.exit_status
+    except BrokenPipeError:  # as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     return exit_status(findings, strict=arguments.strict)
 
 

@@ -11,9 +11,8 @@ from fabricheck.model.findings import exit_status
 from fabricheck.model.node import Detection
 from fabricheck.node import sysfs
 from fabricheck.node.output import problem_lines, summary_line
-from fabricheck.node.rules import judge_detection
+from fabricheck.node.rules import DEMANDS, judge_detection
 
-_DEMANDS = ("rdma.required", "rdma.adapter-count", "rdma.below-expected-rate")
 _CANNOT_RUN, _NOT_FOUND = 126, 127
 
 
@@ -21,14 +20,14 @@ def launch(node: Detection, command: Sequence[str]) -> int:
     """Returns an exit status only if the command did not start. Only an unmet option holds it back."""
     findings = judge_detection(node)
     _log(summary_line(node), *problem_lines(findings))
-    if status := exit_status(finding for finding in findings if finding.id in _DEMANDS):
+    if status := exit_status(finding for finding in findings if finding.id in DEMANDS):
         _log(f"fabricheck: not starting {command[0]!r}")
         return status
     # Python ignores these two, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execvpe(command[0], list(command), {**_original_environment(), **node.detected})
+        os.execvpe(command[0], list(command), {**_original_environment(), **node.env})
     except (OSError, ValueError) as error:
         _log(f"fabricheck: cannot run {command[0]!r}: {getattr(error, 'strerror', error)}")
         return _NOT_FOUND if isinstance(error, (FileNotFoundError, ValueError)) else _CANNOT_RUN

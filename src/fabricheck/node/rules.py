@@ -12,6 +12,7 @@ from fabricheck.node.selection import fault_of, lookalikes
 from fabricheck.node.settings import is_unreachable, rdma_interfaces
 from fabricheck.node.user import rdma_turned_off
 
+DEMANDS = ("rdma.required", "rdma.adapter-count", "rdma.below-expected-rate")  # those that options ask for
 _CABLE = "Reseat or replace the cable, then check the switch port."
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from fabricheck.diagnose.node.verdict import judge_nodes
 from fabricheck.model.codec import encode
@@ -87,5 +88,5 @@ def _baseline_tasks(run: Run) -> tuple[Task, ...]:
     )
 
 
-def _update(run: Run, **fields: object) -> None:
-    run.record(preflight=replace(run.evidence.preflight or PreflightEvidence(), **fields))  # type: ignore[arg-type]
+def _update(run: Run, **fields: Any) -> None:
+    run.record(preflight=replace(run.evidence.preflight or PreflightEvidence(), **fields))

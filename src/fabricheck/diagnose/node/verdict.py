@@ -15,7 +15,7 @@ from fabricheck.model.evidence import Evidence
 from fabricheck.model.findings import Finding, verdict_of
 from fabricheck.model.preflight import PreflightEvidence
 from fabricheck.model.wording import count
-from fabricheck.node.rules import judge_detection
+from fabricheck.node.rules import DEMANDS, judge_detection
 
 
 def judge_nodes(evidence: Evidence) -> Iterator[Finding]:
@@ -27,6 +27,15 @@ def judge_nodes(evidence: Evidence) -> Iterator[Finding]:
         yield from blame(preflight.baseline_step, run_failed=verdict_of(evidence.faults) == "fail")
     yield from judge_baselines(preflight.baselines, preflight.thresholds)
     yield from judge_outliers(preflight, evidence.hosts)
+
+
+def judge_expectations(evidence: Evidence) -> Iterator[Finding]:
+    """The `--expect-*` options hold even in a run without the node suite."""
+    preflight = evidence.preflight or PreflightEvidence()
+    for survey in evidence.hosts:
+        yield from judge_gpu_count(survey.name, len(survey.gpus), preflight.expect_gpus)
+        if (node := preflight.detection(survey.name)) and node.ports:
+            yield from (finding for finding in judge_detection(node) if finding.id in DEMANDS)
 
 
 def _judge_host(evidence: Evidence, preflight: PreflightEvidence, name: str) -> Iterator[Finding]:
