@@ -94,7 +94,7 @@ def judge_tracker(result: TrackerResult) -> Iterator[Finding]:
     else:
         values = count(sum(map(len, result.sent.values())), "value")
         kept = f"; the run is kept as {result.run}" if result.kept else ""
-        message = f"returned the {values} of {listing(result.sent)} that {result.host} logged{kept}"
+        message = f"returned what {result.host} logged ({values} of {listing(result.sent)}){kept}"
         yield Finding.ok("monitoring.tracker", subject=subject, message=message)
     if result.left_behind:
         message = f"may still hold the test run {result.run}: {result.left_behind}"
@@ -121,5 +121,5 @@ def _fix(result: TrackerResult) -> str:
         prefix = "MLFLOW_TRACKING_" if result.tracker == "MLflow" else "TENSORBOARD_"
         return f"Set {prefix}TOKEN, or {prefix}USERNAME and {prefix}PASSWORD."
     if result.tracker == "TensorBoard" and (not result.error or result.error.startswith("cannot write")):
-        return "Make --tensorboard-dir a shared directory that lies in the server's --logdir and is bound in the image."
+        return "--tensorboard-dir must be shared, lie in the server's --logdir, and be bound into an image."
     return "Check that the server runs, and that the compute nodes can reach this address."

@@ -58,7 +58,7 @@ def _placement(evidence: Evidence, seen: SchedulerEvidence) -> Finding:
             "scheduler.nodes",
             subject=f"job {seen.job}",
             message=f"was given {compress(given)}, but {listing(faults)}",
-            fix="Check how the scheduler's nodes are named and addressed, and what rewrites jobs at submission.",
+            fix="Check the nodes' names and addresses in the scheduler, and any plugin that rewrites jobs.",
         )
     message = f"ran on {count(len(given), 'distinct node')}, as asked: {compress(given)}"
     return Finding.ok("scheduler.nodes", subject=f"job {seen.job}", message=message)

@@ -103,16 +103,15 @@ def _reference(training: TrainingEvidence, outcome: Outcome) -> Finding:
     errors, tolerance = outcome.reference_errors, training.reference_tolerance
     wrong = [(step, error) for step, error in enumerate(errors, 1) if not error <= tolerance]  # NaN is wrong
     if errors and not wrong:
-        message = (
-            f"the gradients of the first {len(errors)} steps match a single process's to {max(errors):.0e}"
-        )
+        closely = f"to {max(errors):.0e}" if max(errors) else "exactly"
+        message = f"the gradients of the first {len(errors)} steps match a single process's {closely}"
         return Finding.ok("training.reference", subject="training", message=message)
     step, error = wrong[0] if wrong else (1, float("nan"))
     fix = "Some rank computes or sends wrong gradients. Run the collectives suite, then halves of the nodes."
     return Finding.fail(
         "training.reference",
         subject="training",
-        message=f"the gradient of step {step} is off by {error:.2%} from a single process's on the same samples; "
+        message=f"the gradient of step {step} is {error:.2%} off a single process's on the same samples; "
         f"{tolerance:.2%} is allowed",
         fix=fix if training.gradient_exchange else _SWITCHED_OFF,
     )

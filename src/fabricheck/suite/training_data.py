@@ -56,7 +56,7 @@ def load(options: TrainingOptions) -> TrainingData:
     if options.download_mnist:
         return _from_files(download(options.mnist_url or MNIST_URL), "MNIST")
     if options.data:
-        return _from_files(options.data, listing(path.name or str(path) for path in options.data))
+        return _from_files(options.data, listing(options.data))
     return GENERATED
 
 
@@ -75,8 +75,8 @@ def _from_files(paths: Sequence[Path], description: str) -> TrainingData:
         train, held_out = everything[cut:], everything[:cut]
     if min(len(train), len(held_out)) < _FEWEST_HELD_OUT:
         raise InputError(
-            f"{description} gives {len(train):,} different images to train on and {len(held_out):,} to hold out; "
-            f"at least {_FEWEST_HELD_OUT} of each are needed"
+            f"{description} gives {len(train):,} images to train on and {len(held_out):,} to hold out; "
+            f"at least {_FEWEST_HELD_OUT} distinct ones of each are needed"
         )
     if len({record[0] for record in held_out}) < 2:
         raise InputError(

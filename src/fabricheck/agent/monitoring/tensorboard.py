@@ -47,7 +47,8 @@ def event_file(series: Series, now: float) -> bytes:
     """TFRecords of `Event` protocol buffers: 1 wall time, 2 step, 3 file version, 5 summary."""
     stamp = b"\x09" + struct.pack("<d", now)
     events = [stamp + _nested(3, b"brain.Event:2")]
-    for step, name, value in sorted((step, name, value) for name in series for step, value in series[name]):
+    points = [(step, name, value) for name in series for step, value in series[name]]
+    for step, name, value in sorted(points):
         scalar = _nested(1, name.encode()) + b"\x15" + struct.pack("<f", value)
         events.append(stamp + b"\x10" + _varint(step) + _nested(5, _nested(1, scalar)))
     return b"".join(_checked(struct.pack("<Q", len(event))) + _checked(event) for event in events)

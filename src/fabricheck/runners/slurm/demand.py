@@ -48,7 +48,7 @@ def work_out(target: Target, options: SlurmOptions, cluster: Cluster) -> Demand:
     partitions = _partitions(options, hosts, cluster)
     partition = ",".join(one.name for one in partitions)
     pool = _Pool([node for node in cluster.nodes.values() if not hosts or node.name in hosts], bool(hosts))
-    wanted = len(hosts) or target.node_count or min(2, len(cluster.nodes))
+    wanted = len(hosts) or target.node_count or (1 if len(cluster.nodes) == 1 else 2)
     pool.keep(wanted, f"in partition {partition}", lambda node: _is_in(node, partitions))
     _apply_filters(pool, wanted, options, cluster)
     gpus = _gpus(pool, wanted, target, cluster)
