@@ -111,11 +111,12 @@ class Plant:
 
 
 def fat_tree(
-    hosts=16, rails=4, per_leaf=4, spines=2, uplinks=2, *, pod=0, rate="4xHDR", subnet=0, name="gpu"
+    hosts=16, rails=4, per_leaf=4, spines=2, uplinks=2, *, pod=0, cores=2, rate="4xHDR", subnet=0, name="gpu"
 ):
     """A rail-optimised tree: hosts `gpu0001`, leaves `leaf-su00-r0`, spines `spine00`.
 
-    With `pod`, that many units share the spines `spine-p00-r0-00` of each rail, under cores `core00`.
+    With `pod`, that many units share the spines `spine-p00-r0-00` of each rail, each under two of the
+    `cores` switches `core00`.
     """
     plant, units = Plant(subnet), range(-(-hosts // per_leaf))
     for unit in units:
@@ -128,7 +129,8 @@ def fat_tree(
             for number in range(spines):
                 spine = f"spine-p{unit // pod:02}-r{rail}-{number:02}" if pod else f"spine{number:02}"
                 if spine not in plant.nodes:
-                    _add_spine(plant, spine, [f"core{rail * spines + number:02}"] * 2 if pod else [], rate)
+                    above = [f"core{(2 * (rail * spines + number) + n) % cores:02}" for n in (0, 1)]
+                    _add_spine(plant, spine, above if pod else [], rate)
                 for _ in range(uplinks):
                     plant.connect(leaf, spine, rate)
     return plant

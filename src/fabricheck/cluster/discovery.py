@@ -73,7 +73,8 @@ class _Session:
         """One run for each subnet that this host's compute ports are on."""
         fabrics: list[Fabric] = []
         reports, unread = [], ""
-        for port in self.ports or [None]:
+        ports: list[_Port | None] = [*self.ports] or [None]  # None: the tool chooses
+        for port in ports:
             if port and any(port.guid == adapter.guid for fabric in fabrics for adapter in fabric.adapters):
                 continue
             fabrics.append(self._ibnetdiscover(port))

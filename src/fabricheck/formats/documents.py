@@ -32,7 +32,8 @@ def _read_json(text: str, start: int, source: str) -> Any:
 
 
 def _read_yaml(text: str, source: str) -> Any:
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     end = _YAML_END.search(text)
     try:

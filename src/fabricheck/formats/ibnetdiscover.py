@@ -8,24 +8,27 @@ from __future__ import annotations
 
 import re
 
+from fabricheck.formats.captures import unwrapped, without_margin
 from fabricheck.formats.descriptions import host_and_device, is_aggregation_node
 from fabricheck.model.fabric import Adapter, Cable, Fabric, Switch, format_guid
 from fabricheck.model.wording import count, listing
 
 _GUID = r"([0-9a-fA-F]{16})"
-_PORT = r"\[(\d{1,3})\](?:\[ext \d+\])?"
+# Digits are spelled out where a number is looked up, since \d also matches those of other scripts.
+_PORT = r"\[([0-9]{1,3})\](?:\[ext \d+\])?"
 _RATE = r"(\d\d?x[\w?]+)"
-_RECORD = re.compile(rf'(Switch|Ca|Hca|Rt)[ \t]*\d+[ \t]*"[SHR]-{_GUID}"')
+_RECORD = re.compile(rf'(?:Switch|Ca|Rt)[ \t]*\d+[ \t]*"[SHR]-{_GUID}"')
 _SWITCH = re.compile(rf'\nSwitch[ \t]*\d+[ \t]*"S-{_GUID}"[ \t]*(?:#[^"\n]*"(.*)")?(.*)')
 _LID = re.compile(r" lid (\d{1,5})\b")
-_TO_SWITCH = re.compile(rf'\n\[(\d{{1,3}})\][^"\n]*"S-(.{{16}})"\[(\d{{1,3}})\].*" +lid \d+ ?{_RATE}?')
+_TO_SWITCH = re.compile(rf'\n\[([0-9]{{1,3}})\][^"\n]*"S-(.{{16}})"\[([0-9]{{1,3}})\].*" +lid \d+ ?{_RATE}?')
 _TO_ADAPTER = re.compile(
     rf'\n{_PORT}[ \t]*"H-{_GUID}"{_PORT}(?:\(([0-9a-fA-F]{{1,16}})\))?'
     rf'[^"\n]*"(.*)" +lid (\d{{1,5}}) ?{_RATE}?'
 )
 _TO_ROUTER = re.compile(rf'\n{_PORT}[ \t]*"R-')
-_ADAPTER_RECORD = re.compile(rf'\n(?:Ca|Hca)[ \t]*\d+[ \t]*"H-{_GUID}"')
+_ADAPTER_RECORD = re.compile(rf'\nCa[ \t]*\d+[ \t]*"H-{_GUID}"')
 _ADAPTER_PORT = re.compile(r'\n\[\d+\].*"[SH]-.*" +lid \d+')
+_LINE_START = re.compile(r'\[\d+\](?:\(\w+\))?\s*"|(?:Switch|Ca|Rt)\s+\d|\w+=0x')
 _INITIATOR = re.compile(r"# Initiated from node ([0-9a-f]{16}) port ([0-9a-f]{16})")
 _PORT_NUMBERS = {f"{number:0{width}}": number for number in range(1000) for width in (1, 2, 3)}
 _WHOLE_RATE = re.compile(r"lid \d+ \d+x(?:\wDR|\?\?\?)")
@@ -37,7 +40,14 @@ def is_ibnetdiscover(text: str) -> bool:
 
 
 def read_ibnetdiscover(text: str, source: str) -> Fabric:
-    text = _without_margin(text)
+    first = _RECORD.search(text)
+    fabric = _read("\n" + without_margin(text, first.start() if first else 0), source)
+    if fabric.truncated and not (joined := _read("\n" + unwrapped(text, _LINE_START), source)).truncated:
+        return joined if joined.switches else fabric
+    return fabric
+
+
+def _read(text: str, source: str) -> Fabric:
     reader = _Reader()
     headers = list(_SWITCH.finditer(text))
     for header in headers:
@@ -48,19 +58,31 @@ def read_ibnetdiscover(text: str, source: str) -> Fabric:
     # A switch that is listed twice, as in two runs in one capture, is taken from the later run.
     records = {reader.guids[header[1]]: (header.end(), end) for header, end in zip(headers, ends)}  # noqa: B905
     for guid, (start, end) in records.items():
-        next_record = text.find("\nvendid", start, end)
-        reader.read_switch(guid, text[start : end if next_record < 0 else next_record])
+        reader.read_switch(guid, _record(text, start, end))
     recorded = set(_ADAPTER_RECORD.findall(text))
-    truncated = reader.missing_switches() or reader.missing_adapters(recorded) or _cut_last_line(text)
+    one_sided = reader.cable_ends != 2 * len(reader.cables)
+    if one_sided:
+        reader.add_cables_seen_from_b({guid: _record(text, *span) for guid, span in records.items()})
+    truncated = (
+        reader.missing_switches(one_sided) or reader.missing_adapters(recorded) or _cut_last_line(text)
+    )
     return Fabric(
         source,
         reader.switches,
         reader.adapters,
-        reader.unique_cables(),
+        reader.cables,
         len(reader.aggregation_nodes & recorded),
         truncated=truncated,
         origin=_origin(text, reader),
     )
+
+
+def _record(text: str, start: int, end: int) -> str:
+    """The port lines after a switch's header, up to the next record of any kind."""
+    if (stop := text.find("\nvendid", start, end)) >= 0:
+        return text[start:stop]
+    following = _RECORD.search(text, start, end)
+    return text[start : following.start() if following else end]
 
 
 class _Reader:
@@ -71,31 +93,41 @@ class _Reader:
         self.adapter_nodes: set[str] = set()
         self.aggregation_nodes: set[str] = set()
         self.cables: list[Cable] = []  # as seen from end a
-        self.echoes: list[tuple[int, int, int, int, str]] = []  # the same, as seen from end b
+        self.cable_ends = 0
         self.absent_switches: set[str] = set()
         self.damaged: list[int] = []
 
     def read_switch(self, guid: int, record: str) -> None:
-        if next_record := ("\nCa" in record or "\nHca" in record) and _ADAPTER_RECORD.search(record):
-            record = record[: next_record.start()]
-        read = self._read_cables(guid, record) + ('"H-' in record and self._read_adapters(guid, record))
-        if read != record.count("\n[") and read + len(_TO_ROUTER.findall(record)) < _port_lines(record):
+        read = self._read_cables(guid, record) + self._read_adapters(guid, record)
+        lost = read != record.count("\n[") and read + len(_TO_ROUTER.findall(record)) < _port_lines(record)
+        if lost or not read:
             self.damaged.append(guid)
 
     def _read_cables(self, guid: int, record: str) -> int:
-        rows, numbers, guids = _TO_SWITCH.findall(record), _PORT_NUMBERS, self.guids
+        rows, numbers, guids, cables = _TO_SWITCH.findall(record), _PORT_NUMBERS, self.guids, self.cables
         for port, peer_id, peer_port, rate in rows:
             peer = guids.get(peer_id)
             if peer is None:
                 self.absent_switches.add(peer_id)
             elif guid < peer or (guid == peer and numbers[port] < numbers[peer_port]):
-                self.cables.append(_new(Cable, (guid, numbers[port], peer, numbers[peer_port], rate)))
-            else:
-                self.echoes.append((peer, numbers[peer_port], guid, numbers[port], rate))
+                cables.append(_new(Cable, (guid, numbers[port], peer, numbers[peer_port], rate)))
+        self.cable_ends += len(rows)
         return len(rows)
 
+    def add_cables_seen_from_b(self, records: dict[int, str]) -> None:
+        known = {cable[:2] for cable in self.cables}
+        for guid, record in records.items():
+            for port, peer_id, peer_port, rate in _TO_SWITCH.findall(record):
+                a, b = (self.guids.get(peer_id, 0), _PORT_NUMBERS[peer_port]), (guid, _PORT_NUMBERS[port])
+                if a[0] and a < b and a not in known:
+                    self.cables.append(Cable(*a, *b, rate))
+
     def _read_adapters(self, switch: int, record: str) -> int:
-        rows, numbers = _TO_ADAPTER.findall(record), _PORT_NUMBERS
+        first, last = record.find('"H-'), record.rfind('"H-')
+        if first < 0:
+            return 0
+        start, end = record.rfind("\n", 0, first), record.find("\n", last)
+        rows, numbers = _TO_ADAPTER.findall(record, start, len(record) if end < 0 else end), _PORT_NUMBERS
         for seat, node_id, port, port_id, description, lid, rate in rows:
             if is_aggregation_node(description):
                 self.aggregation_nodes.add(node_id)
@@ -103,29 +135,12 @@ class _Reader:
             node = int(node_id, 16)
             guid = int(port_id, 16) if port_id else node + numbers[port]
             host, device = host_and_device(description)
-            fields = (
-                guid,
-                host,
-                device,
-                switch,
-                numbers[seat],
-                rate,
-                int(lid),
-                numbers[port],
-                node,
-                description,
-            )
-            self.adapters.append(_new(Adapter, fields))
+            link = switch, numbers[seat], rate, int(lid), numbers[port]
+            self.adapters.append(_new(Adapter, (guid, host, device, *link, node, description)))
             self.adapter_nodes.add(node_id)
         return len(rows)
 
-    def unique_cables(self) -> list[Cable]:
-        if len(self.cables) == len(self.echoes) and set(self.cables).issuperset(self.echoes):
-            return self.cables
-        by_first_end = {cable[:2]: Cable(*cable) for cable in (*self.echoes, *self.cables)}
-        return list(by_first_end.values())
-
-    def missing_switches(self) -> str:
+    def missing_switches(self, one_sided: bool) -> str:
         if self.absent_switches:
             absent = count(len(self.absent_switches), "switch", "switches")
             guids = listing((f"0x{guid}" for guid in sorted(self.absent_switches)), 3)
@@ -133,7 +148,7 @@ class _Reader:
         if self.damaged:
             names = listing((self.switches[guid].name for guid in self.damaged), 3)
             return f"port lines are cut short or broken in the record of {names}"
-        if len(self.cables) != len(self.echoes):
+        if one_sided:
             return "some cables between switches are listed from one end only"
         return ""
 
@@ -152,27 +167,13 @@ def _port_lines(record: str) -> int:
 
 
 def _cut_last_line(text: str) -> str:
-    last = max(text.rfind("\nCa"), text.rfind("\nHca"))
+    last = text.rfind("\nCa")
     record = text[last:]
     if last < 0 or not _ADAPTER_RECORD.match(record):
         return ""
     has_rates = _WHOLE_RATE.search(text, 0, 20_000)
     whole = _ADAPTER_PORT.search(record) and (not has_rates or _WHOLE_RATE.search(record))
     return "" if whole else "it ends in the middle of a record"
-
-
-def _without_margin(text: str) -> str:
-    """Undo an indent, a mail quote, or the `host: ` or time stamp that a wrapper puts before each line."""
-    first = _RECORD.search(text)
-    if not first:
-        return text
-    margin = text[text.rfind("\n", 0, first.start()) + 1 : first.start()]
-    if margin and len(margin) < 200:
-        shape = re.sub(r"\d+", r"\\d+", re.escape(margin.rstrip()))
-        text = re.sub(rf"(?m)^{shape}[ \t]*", "", text)
-    elif text.find("\n ", 0, 20_000) >= 0:
-        text = re.sub(r"\n[ \t]+", "\n", text)
-    return "\n" + text if _RECORD.match(text) else text
 
 
 def _origin(text: str, reader: _Reader) -> tuple[int, int] | None:

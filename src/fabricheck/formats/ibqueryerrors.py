@@ -10,7 +10,6 @@ from fabricheck.model.fabric import PortErrors
 _NODE = re.compile(r'Errors for (?:0x[0-9a-fA-F]+ +)?"(.*)"')
 _PORT = re.compile(r"GUID 0x([0-9a-fA-F]{1,16}) port (\d{1,3}):")
 _COUNTER = re.compile(r"\[(\w+) == (\d{1,20})[^\]]*\]")
-_SUMMARY = re.compile(r"## Summary: \d+ nodes checked")
 _PORTS_CHECKED = re.compile(r"(\d{1,9}) ports checked")
 
 
@@ -22,7 +21,7 @@ class ErrorReport:
 
 
 def is_ibqueryerrors(text: str) -> bool:
-    return bool(_NODE.search(text) or _SUMMARY.search(text))
+    return bool(_NODE.search(text) or " nodes checked, " in text)
 
 
 def read_ibqueryerrors(text: str, source: str) -> ErrorReport:

@@ -54,7 +54,7 @@ def nodes_in(document: Any) -> list[Mapping[str, Any]] | None:
     items = document.get("items", [document]) if isinstance(document, dict) else document
     if not isinstance(items, list):
         return None
-    nodes = [
+    nodes: list[Mapping[str, Any]] = [
         item
         for item in items
         if isinstance(item, dict) and item.get("kind", "Node") == "Node" and metadata(item).get("name")

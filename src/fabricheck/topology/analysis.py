@@ -25,18 +25,15 @@ def analyse(
 ) -> Topology:
     """`guids` maps port GUIDs to hosts. `hosts`, a host list with wildcards, names the only ones to keep."""
     fabric, others = compute_and_others([_identified(fabric, guids or {}) for fabric in fabrics])
-    if hosts and fabric.hosts:
-        chosen, service = select_hosts(fabric.hosts, hosts), frozenset[str]()
-        ignored = fabric.hosts.keys() - chosen
-    else:
-        chosen = set(fabric.hosts)
-        ignored = set(service := service_hosts({host: len(cards) for host, cards in fabric.hosts.items()}))
+    chosen = select_hosts(fabric.hosts, hosts) if hosts and fabric.hosts else fabric.hosts.keys()
+    service = frozenset[str]() if hosts else _service_hosts(fabric)
     absent = set((guids or {}).values()) - fabric.hosts.keys()
     names = sorted(chosen, key=lambda host: (host in service, natural(host)))
-    levels = switch_levels(fabric, ignored)
     compute = len(names) - len(service)
     torsets = _torsets(fabric, names, compute)
-    keys = _tier_keys(fabric, levels, torsets, sum(group.members[0] < compute for group in torsets))
+    busy = [group.switches for group in torsets if group.members[0] < compute]
+    levels = switch_levels(fabric, set().union(*busy) or fabric.switches)
+    keys = _tier_keys(fabric, levels, torsets, len(busy))
     paths = {
         names[member]: path for group, path in zip(torsets, keys, strict=True) for member in group.members
     }
@@ -67,6 +64,21 @@ def _identified(fabric: Fabric, guids: Mapping[int, str]) -> Fabric:
             "say which host has which with --guids FILE"
         )
     return without_cloned_names(named_by_guid(fabric, guids) if guids else fabric, guids)
+
+
+def _service_hosts(fabric: Fabric) -> frozenset[str]:
+    """An island of smaller hosts is a cluster of its own, and is judged by itself."""
+    rails = {host: len(adapters) for host, adapters in fabric.hosts.items()}
+    service = service_hosts(rails)
+    if service and not fabric.one_subnet and len(parts := components(fabric)) > 1:
+        hosts_on: dict[int, set[str]] = {switch: set() for switch in fabric.switches}
+        for adapter in fabric.adapters:
+            hosts_on[adapter.switch].add(adapter.host)
+        for part in parts:
+            hosts = set().union(*map(hosts_on.__getitem__, part)) - {""}
+            if hosts and hosts <= service:
+                service = service - hosts | service_hosts({host: rails[host] for host in hosts})
+    return service
 
 
 def _torsets(fabric: Fabric, hosts: list[str], compute: int) -> list[Group]:
@@ -142,7 +154,7 @@ def _islands(fabric: Fabric, domains: list[Group]) -> list[int]:
         return [0] * len(domains)
     part_of = {switch: number for number, part in enumerate(components(fabric)) for switch in part}
     island_of: dict[int, int] = {}
-    islands = []
+    islands: list[int] = []
     for domain in domains:
         parts = {part_of[switch] for switch in domain.switches}
         islands.append(min((island_of[part] for part in parts if part in island_of), default=len(islands)))

@@ -11,27 +11,28 @@ _ALIKE_SHARE = 0.8
 
 
 def components(fabric: Fabric) -> list[set[int]]:
-    unseen, found = set(fabric.switches), []
-    while unseen:
-        found.append(set().union(*_rings(fabric, {min(unseen)})))
-        unseen -= found[-1]
+    found: list[set[int]] = []
+    seen: set[int] = set()
+    for switch in sorted(fabric.switches):
+        if switch not in seen:
+            found.append(set().union(*_rings(fabric, {switch})))
+            seen |= found[-1]
     return found
 
 
-def switch_levels(fabric: Fabric, service_hosts: Container[str] = ()) -> dict[int, int]:
+def switch_levels(fabric: Fabric, compute_leaves: Container[int]) -> dict[int, int]:
     """1 for a leaf, 2 for a spine and so on, counted from the leaves of the compute hosts."""
     if fabric.stated_levels:
         return fabric.stated_levels
-    load = Counter(a.switch for a in fabric.adapters if a.host not in service_hosts)
+    load = Counter(adapter.switch for adapter in fabric.adapters if adapter.switch in compute_leaves)
     leaves = {switch for switch in load if not _is_spine_with_hosts(fabric, switch, load)}
     levels: dict[int, int] = {}
     below: list[set[int]] = []  # the switches of each level that carry traffic upwards
     for ring in _rings(fabric, leaves):
         upper = {switch for switch in ring if _is_upper(fabric, switch, below)}
         for switch in ring - upper:  # an idle leaf, or a branch that holds only service hosts
-            levels[switch] = max(
-                1, min(levels[s] for s in fabric.neighbours[switch] if s in levels and s not in ring) - 1
-            )
+            nearer = (levels[other] for other in (levels.keys() & fabric.neighbours[switch]) - ring)
+            levels[switch] = max(1, min(nearer) - 1)
         below.append(upper)
         levels.update(dict.fromkeys(upper, len(below)))
     return {switch: levels.get(switch, 1) for switch in fabric.switches}
@@ -58,5 +59,6 @@ def _is_upper(fabric: Fabric, switch: int, below: list[set[int]]) -> bool:
     lower = below[-1].intersection(fabric.neighbours[switch])
     if not lower:
         return False
-    peers = sorted(below[-2].intersection(fabric.neighbours[min(lower)]))[:4]
-    return all(len(lower.intersection(fabric.neighbours[peer])) < _ALIKE_SHARE * len(lower) for peer in peers)
+    peers = sorted(below[-2].intersection(fabric.neighbours[min(lower)]))[:3]
+    shared = [len(lower.intersection(fabric.neighbours[peer])) for peer in peers]
+    return 2 * sum(spines >= _ALIKE_SHARE * len(lower) for spines in shared) <= len(peers)

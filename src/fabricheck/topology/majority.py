@@ -87,6 +87,9 @@ class _Grouping:
 
 def _main_switches(wiring: Wiring) -> set[int]:
     """Where several cables go to each switch, one that goes elsewhere is not part of the pattern."""
+    switches = set(wiring)
+    if len(switches) == len(wiring):
+        return switches
     cables = Counter(wiring)
     most = max(cables.values(), default=0)
     return {switch for switch, number in cables.items() if 2 * number >= most}

@@ -20,7 +20,8 @@ def in_rail_order(adapters: Iterable[Adapter]) -> list[Adapter]:
 def number_rails(fabric: Fabric, torsets: Iterable[Sequence[str]]) -> dict[int, int]:
     """Hosts that lack an adapter take their rails from the usual hosts of their torset."""
     ordered = {host: in_rail_order(adapters) for host, adapters in fabric.hosts.items()}
-    widest = usual_rails(map(len, ordered.values()))
+    sizes = Counter(map(len, ordered.values()))
+    widest = max((size for size, hosts in sizes.items() if 4 * hosts >= len(ordered)), default=0)
     layouts = {tuple((a.device, a.port) for a in host) for host in ordered.values() if len(host) == widest}
     rails: dict[int, int] = {}
     for torset in torsets:

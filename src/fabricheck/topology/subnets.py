@@ -101,9 +101,12 @@ def _is_further_rail(subnet: Fabric, first: Fabric, shared: int) -> bool:
         for host, adapters in subnet.hosts.items()
         if host in first.hosts
     )
+    needed = _SAME_HOSTS_SHARE * shared
+    if len(subnet.switches) == len(first.switches):
+        needed = min(needed, shared - 2)  # two swapped cables are a large share of a small cluster
     for side in (0, 1):
         agreeing = {pair[side]: hosts for pair, hosts in reversed(leaf_pairs.most_common())}
-        if sum(agreeing.values()) < _SAME_HOSTS_SHARE * shared:
+        if sum(agreeing.values()) < needed:
             return False
     return True
 

@@ -99,7 +99,7 @@ def left_out(topology: Topology, fabric: Fabric) -> Iterator[Finding]:
         yield Finding.ok(
             "topology.service-hosts",
             subject=count(len(topology.service_hosts), "host"),
-            message=f"taken for login, storage or management, so not judged: {_hosts(topology.service_hosts)}",
+            message=f"not judged, as login, storage or management: {_hosts(topology.service_hosts)}",
         )
     for other in topology.other_fabrics:
         size = count(len(other.switches), "switch", "switches")

@@ -40,7 +40,7 @@ class HostPeers:
         self.of_kind: dict[str, list[str]] = {}
         for host, kind in self.kind.items():
             self.of_kind.setdefault(kind, []).append(host)
-        if len(self.of_kind.get("", ())) < 3:  # too few to be each other's measure
+        if len(self.of_kind.get("", ())) in (1, 2):  # too few to be each other's measure
             self.of_kind[""] = list(self.kind)
 
     def groups(self) -> Iterator[tuple[str, str, list[str]]]:

@@ -27,7 +27,7 @@ def uplink_faults(trunks: Trunks) -> Iterator[Finding]:
             expected = patterns.among_siblings(switch) if smaller else usual
             if sizes[switch] < expected:
                 yield _short(trunks, switch, expected, patterns)
-            elif sizes[switch] == usual:
+            elif sizes[switch] == usual and not patterns.is_shared(switch):
                 yield from _stray(trunks, switch, patterns)
 
 
@@ -40,12 +40,17 @@ class _Patterns:
         self.wirings = {s: tuple(sorted(link.peer for link in trunks.uplinks[s])) for s in full}
         self.ports = Counter(frozenset(link.port for link in trunks.uplinks[switch]) for switch in full)
         self.below: dict[int, Counter[tuple[int, ...]]] = {}
-        for wiring, number in Counter(self.wirings.values()).items():
+        self.users = Counter(self.wirings.values())
+        for wiring, number in self.users.items():
             for upper in set(wiring):
                 self.below.setdefault(upper, Counter())[wiring] = number
         self.sizes: dict[str, list[int]] = {}
         for switch in filter(trunks.torset_of.__contains__, switches):
             self.sizes.setdefault(trunks.torset_of[switch], []).append(len(trunks.uplinks[switch]))
+
+    def is_shared(self, switch: int) -> bool:
+        """A mistake is not made the same way three times."""
+        return self.users[self.wirings[switch]] > 2
 
     def among_siblings(self, switch: int) -> int:
         return typical(self.sizes.get(self.trunks.torset_of.get(switch, ""), [0]), int)
@@ -54,7 +59,8 @@ class _Patterns:
         """The upper switches of the peers that share most of its own, and how many peers agree on them."""
         own = Counter(link.peer for link in self.trunks.uplinks[switch])
         candidates = dict(self.below[upper].most_common(1)[0] for upper in own if upper in self.below)
-        best = max(candidates, key=lambda w: ((Counter(w) & own).total(), candidates[w]), default=())
+        merit = {wiring: ((Counter(wiring) & own).total(), peers) for wiring, peers in candidates.items()}
+        best = max(merit, key=merit.__getitem__, default=())
         return Counter(best), candidates.get(best, 0)
 
     def empty_ports(self, switch: int, lacking: int) -> list[int]:
@@ -79,7 +85,7 @@ def _short(trunks: Trunks, switch: int, expected: int, patterns: _Patterns) -> F
         "cabling.missing-uplink",
         subject=fabric.switch_names[switch],
         message=message,
-        fix="Check those cables and the ports at both ends. Until then the other uplinks carry their traffic.",
+        fix="Check those cables and the ports at both ends. Until then the other uplinks carry more.",
     )
 
 
@@ -95,7 +101,7 @@ def _stray(trunks: Trunks, switch: int, patterns: _Patterns) -> Iterator[Finding
     yield Finding.warn(
         "cabling.wrong-uplink",
         subject=fabric.switch_names[switch],
-        message=f"unlike its peers, it has {surplus.total()} too many among {ends}, and too few to {lacking}",
+        message=f"against its peers it has {surplus.total()} too many among {ends}, and too few to {lacking}",
         fix=f"Move the surplus to {lacking}.",
     )
 

@@ -1,0 +1,30 @@
+"""Undoing what terminals and wrappers do to the lines of a tool's output."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from itertools import pairwise
+
+_LONGEST_MARGIN = 200
+
+
+def without_margin(text: str, start_of_a_line: int) -> str:
+    """Remove an indent, a mail quote, or the `host: ` or time stamp that a wrapper puts before each line."""
+    margin = text[text.rfind("\n", 0, start_of_a_line) + 1 : start_of_a_line]
+    if margin.strip() and len(margin) < _LONGEST_MARGIN:
+        shape = re.sub(r"\d+", r"\\d+", re.escape(margin.rstrip()))
+        return re.sub(rf"(?m)^{shape}[ \t]*", "", text)
+    return re.sub(r"(?m)^[ \t]+", "", text) if margin else text
+
+
+def unwrapped(text: str, line_start: re.Pattern[str]) -> str:
+    """Join again the lines that a terminal broke at its right edge."""
+    lines = text.split("\n")
+    lengths = Counter(map(len, lines))
+    width = max((length for length, number in lengths.items() if 20 * number > len(lines)), default=0)
+    pieces = [lines[0]]
+    for above, line in pairwise(lines):
+        continues = len(above) == width and line and not line_start.match(line)
+        pieces.append(line if continues else "\n" + line)
+    return "".join(pieces)
