@@ -100,6 +100,8 @@ class Slurm:
         try:
             yield
         finally:
+            # As SlurmdTimeout would in the end: until then, the node's jobs stay in the queue.
+            self.run("scontrol", "update", f"nodename={node}", "state=down", "reason=crashed")
             self.control("boot", node)
             self.resume(node)
 

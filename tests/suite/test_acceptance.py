@@ -39,7 +39,7 @@ def test_two_nodes_pass_every_suite_in_an_image(slurm, apptainer, mnist, tracker
         user=user,
         env=apptainer.env | {"MLFLOW_TRACKING_TOKEN": SECRET},
     )
-    assert (result.returncode, problems(report)) == (0, [])
+    assert (result.returncode, problems(report)) == (0, []), problems(report)
     assert {"environment", "scheduler", "collectives", "moe", "training", "monitoring"} <= set(
         report["tested"]
     )

@@ -79,7 +79,7 @@ def _exit_code(seen: SchedulerEvidence) -> Finding:
         message = f"ended in order, but {seen.scheduler} reports {seen.state} with exit code {seen.exit_code}"
         return Finding.fail("scheduler.exit-code", subject=subject, message=message, fix=fix)
     codes = [f"a step's exit code {probe.sent}"] if probe else []
-    codes += ["its own exit code 0"] if seen.state != "RUNNING" else []
+    codes += ["its own exit code 0"] if seen.submitted and seen.state != "RUNNING" else []
     if not codes:
         return Finding.skip("scheduler.exit-code", subject=subject, message="had not ended when the run did")
     return Finding.ok("scheduler.exit-code", subject=subject, message=f"gave back {' and '.join(codes)}")

@@ -19,7 +19,7 @@ from fabricheck.suite.run import Run
 
 __all__ = ["collect", "judge", "prepare", "refuse"]
 
-_STEPS, _GENERATED_STEPS = 400, 60
+STEPS, _GENERATED_STEPS = 400, 60
 _LEAST_TOTAL_BATCH, _LEAST_BATCH = 64, 8
 
 
@@ -43,7 +43,7 @@ def prepare(options: CheckOptions) -> None:
 def collect(run: Run) -> None:
     options, layout = run.options.training, run.evidence.layout
     data = training_data.load(options)
-    steps = options.train_steps or (_STEPS if data.train else _GENERATED_STEPS)
+    steps = options.train_steps or (STEPS if data.train else _GENERATED_STEPS)
     job = TrainingJob(steps, batch_size(len(layout)), options.gradient_exchange)
     first = replace(layout[0], params={"train": data.train, "held_out": data.held_out})
     result = run.step(Step("training", "training", (first, *layout[1:]), encode(job)))

@@ -146,7 +146,7 @@ def test_no_shared_storage_is_needed(slurm):
 
 
 def test_a_batch_job_runs_the_controller_in_its_own_allocation(slurm):
-    script = f"#!/bin/bash\n{' '.join(FABRICHECK + CHECK)} >inside.json\n"
+    script = f"#!/bin/bash\n{' '.join(FABRICHECK + CHECK)} --out=inside >inside.json\n"
     shape = ("-N2", "--ntasks-per-node=2", "--gpus-per-task=2")
     slurm.run("sbatch", "--wait", *shape, "-o/dev/null", stdin=script, user="tester")
     report = json.loads((slurm.home / "inside.json").read_text())

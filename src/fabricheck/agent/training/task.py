@@ -47,7 +47,7 @@ def _train(context: TaskContext, job: TrainingJob, group: Group, records: torch.
     learner, exchange, history = Learner(job.steps, group.device), Exchange(group, job.exchange), History()
     context.checkpoint("wrapping the model")
     model = DistributedDataParallel(learner.model)
-    model.register_comm_hook(exchange, average_gradients)  # type: ignore[arg-type]
+    model.register_comm_hook(exchange, average_gradients)
     marks = {job.steps * point // _CURVE_POINTS for point in range(1, _CURVE_POINTS + 1)}
     losses, started = [], 0.0
     for step in range(job.steps):

@@ -15,7 +15,7 @@ from fabricheck.model.errors import CannotTell
 
 JOB_PREFIX = "fabricheck-"
 _ENDED = "COMPLETED FAILED CANCELLED TIMEOUT NODE_FAIL PREEMPTED OUT_OF_MEMORY BOOT_FAIL DEADLINE".split()  # noqa: SIM905
-_CANCEL_S = 15.0
+CANCEL_S = 15.0
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def leftovers(run_id: str | None = None) -> list[QueuedJob]:
     return [QueuedJob(id, run, state, nodes) for id, state, nodes, run in rows if run_id in (None, run)]
 
 
-def remove(jobs: Sequence[QueuedJob]) -> list[QueuedJob]:
+def remove(jobs: Sequence[QueuedJob], *, patience_s: float = CANCEL_S) -> list[QueuedJob]:
     """Cancel jobs and wait until they have left the queue.
 
     Returns those that are cancelled but still completing: Slurm keeps a job in that state until each of its
@@ -104,7 +104,7 @@ def remove(jobs: Sequence[QueuedJob]) -> list[QueuedJob]:
     if not ids:
         return []
     output = attempt("scancel", *ids)
-    deadline = time.monotonic() + _CANCEL_S
+    deadline = time.monotonic() + patience_s
     while (left := [job for job in leftovers() if job.id in ids]) and time.monotonic() < deadline:
         time.sleep(0.3)
     if alive := " ".join(job.id for job in left if job.state != "COMPLETING"):

@@ -35,6 +35,7 @@ class Allocation:
         self.spec, self.job = spec, job
         self.pending_reasons: list[str] = []
         self.logs = Path()
+        self.lost_a_node = False
 
     @property
     def output(self) -> Path:
@@ -85,7 +86,8 @@ class SubmittedJob(Allocation):
         """By name, since Ctrl-C may have come between sbatch's work and its answer."""
         if not self._tried:
             return
-        for job in jobs.remove(jobs.leftovers(self.spec.name.removeprefix(JOB_PREFIX))):
+        ours = jobs.leftovers(self.spec.name.removeprefix(JOB_PREFIX))
+        for job in jobs.remove(ours, patience_s=_EXIT_S if self.lost_a_node else jobs.CANCEL_S):
             self._progress(
                 f"Job {job.id} is cancelled, and leaves the queue once {job.nodes} answers or is set down."
             )

@@ -76,9 +76,7 @@ class Launcher:
             return ""
         # Root runs with an ordinary user's rights, since that is how training will run.
         flags = [*["--nv"] * self.on_gpu, *["--no-privs"] * (os.geteuid() == 0), *self.arguments]
-        binds = [
-            f"--bind {bind}" for bind in (*shell_binds, *(quote(_one_field(bind)) for bind in self.binds))
-        ]
+        binds = [f"--bind {bind}" for bind in (*shell_binds, *map(quote, self.binds))]
         return " ".join(filter(None, ['"$runtime" exec', join(flags), *binds, quote(self.image)])) + " "
 
     def describe(self) -> str:
@@ -96,7 +94,7 @@ def choose_launcher(target: Target, options: SlurmOptions) -> Launcher:
         python = os.path.expanduser(target.python or (sys.executable if find_spec("torch") else "python3"))
         return Launcher(os.path.abspath(python) if "/" in python else python, variables=target.variables)
     runtime, image = _runtime_and_image(os.path.expanduser(target.image), options.container)
-    binds = tuple(_absolute(bind) for item in options.bind for bind in _separate(item))
+    binds = tuple(_absolute(bind) for item in options.bind for bind in item.split(",") if bind)
     arguments = tuple(words(options.container_arg))
     return Launcher(
         target.python or "python3", runtime, image, not target.cpu, binds, arguments, target.variables
@@ -127,15 +125,6 @@ def _has_pyxis() -> bool:
     return "--container-image" in attempt("srun", "--help").stdout
 
 
-def _separate(binds: str) -> list[str]:
-    return [binds] if os.path.exists(binds) else [bind for bind in binds.split(",") if bind]
-
-
 def _absolute(bind: str) -> str:
     source, colon, rest = bind.partition(":")
     return os.path.abspath(os.path.expanduser(source)) + colon + rest
-
-
-def _one_field(bind: str) -> str:
-    """Apptainer reads the value of --bind as a line of CSV."""
-    return '"' + bind.replace('"', '""') + '"' if '"' in bind else bind

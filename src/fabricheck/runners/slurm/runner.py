@@ -113,6 +113,7 @@ class SlurmRunner:
         if not faults:  # all the work was done, but the kernel may have killed a rank
             return [cause for cause in found if cause.id == "slurm.out-of-memory"]
         lost = [fault for fault in faults if fault.id in _LOSSES]
+        self._allocation.lost_a_node = bool(lost and not found)
         if lost and not found and not self._channel.spoke:
             found = self._why_silent()
         if found:
@@ -181,19 +182,19 @@ class SlurmRunner:
                 end_process(self._attach)
             self._redact_logs()
 
-    def _side_step(self, hosts: Sequence[str], bash: str) -> list[str]:
+    def _side_step(self, hosts: Sequence[str], bash: str, mpi: str = "none") -> list[str]:
         """One task on each of `hosts`, outside the container."""
         job = [f"--jobid={self._allocation.job.id}", f"--job-name={self._allocation.spec.name}"]
         shape = [f"--nodelist={compress(hosts)}", f"--nodes={len(hosts)}", f"--ntasks={len(hosts)}"]
-        plain = ["--ntasks-per-node=1", "--overlap", "--mpi=none", "--kill-on-bad-exit=0", "--chdir=/"]
+        plain = ["--ntasks-per-node=1", "--overlap", f"--mpi={mpi}", "--kill-on-bad-exit=0", "--chdir=/"]
         return ["srun", *job, *shape, *plain, "/bin/bash", "-c", bash]
 
     def _mpi_plugin(self) -> str:
         if self._options.mpi:
             return self._options.mpi
-        listed = commands.attempt("srun", "--mpi=list")
-        # Slurm lists plain pmix even where its library is missing; a working one also shows with a version.
-        return "pmix" if "pmix_v" in listed.stdout + listed.stderr else "pmi2"
+        # Slurm lists pmix even where the library is missing, so only trying tells.
+        trial = commands.attempt(*self._side_step(self._evidence.hosts, "true", mpi="pmix"))
+        return "pmi2" if trial.status else "pmix"
 
     def _failed_nodes(self) -> list[Finding]:
         with suppress(CannotTell):
