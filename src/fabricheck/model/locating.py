@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +12,15 @@ from fabricheck.model.units import parse_duration
 
 PartKind = Literal["host", "adapter", "switch", "cable"]
 Symptom = Literal["failed", "slow"]
+GapCause = Literal["no-routes", "unrouted", "hidden", "no-partner", "out-of-rounds", "unnamed"]
+Pattern = Literal[
+    "repeated",  # bad every time, though both ends run well with others
+    "unsettled",  # the same, but not often enough to be sure
+    "one-off",
+    "crowded",  # slow beside flows that may have shared a link with it
+    "scattered",  # in a campaign, between hosts that run well with others
+    "split",  # in a campaign, between groups of hosts that each run well inside
+]
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,40 @@ class LocateOptions:
 
 
 @dataclass(frozen=True)
+class SourceOptions:
+    probe_command: str | None = option(
+        None,
+        'Your own probe. Once a round it reads [{"src": "gpu01/mlx5_0", "dst": "gpu09/mlx5_0"}, ...] and '
+        "prints a JSON list of GB/s in that order, null for a failed pair.",
+        metavar="CMD",
+    )
+    adapters: str | None = option(
+        None,
+        "Each host's adapters for it, such as 'mlx5_[0-7]'.  [default: the topology's, else mlx5_0]",
+        metavar="NAMES",
+    )
+    results: Path | None = option(None, "Judge a pairwise campaign in this CSV file.", metavar="FILE")
+    from_run: Path | None = option(None, "Show or act on a saved run, and probe nothing.", metavar="RUN")
+
+
+@dataclass(frozen=True)
+class DrainOptions:
+    drain: bool = option(
+        False,
+        "Drain (Slurm) or cordon (Kubernetes) the hosts of bad hosts and adapters. "
+        "With --dry-run, the probes run and the draining is only printed.",
+    )
+    max_drain: float | None = option(
+        None,
+        "Drain nothing if more than this percentage of the cluster would be out.  [default: 10, or one host]",
+        metavar="PERCENT",
+        minimum=0,
+        maximum=100,
+    )
+    undo: bool = option(False, "Put back the hosts that --drain took out, or those of them in --nodes.")
+
+
+@dataclass(frozen=True)
 class Part:
     kind: PartKind
     name: str  # gpu01, gpu01/mlx5_0, a switch's description, or `leaf3:17 - spine0:4`
@@ -47,6 +90,7 @@ class Part:
     ends: tuple[str, ...] = ()  # of a cable, as switch:port
     end_guids: tuple[str, ...] = ()  # of a cable's switches, whose descriptions need not be unique
     plugged_into: str = ""  # an adapter's switch:port
+    label: str = ""  # what to call a switch whose description is long or shared with others
 
     @property
     def host(self) -> str | None:
@@ -70,12 +114,16 @@ class Fault:
     evidence: str
     suspects: tuple[Part, ...] = ()
 
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return (self.culprit, *self.suspects) if self.culprit else self.suspects
+
 
 @dataclass(frozen=True)
 class Gap:
     """Parts about which the probes say nothing, or too little."""
 
-    cause: Literal["no-routes", "unrouted", "hidden", "no-partner", "out-of-rounds"]
+    cause: GapCause
     parts: tuple[Part, ...]
 
 
@@ -102,7 +150,7 @@ class AdapterSpeed:
 class PairTrouble:
     """Bad pairs that no part explains."""
 
-    pattern: Literal["repeated", "one-off", "scattered", "split"]
+    pattern: Pattern
     symptom: Symptom
     pairs: tuple[tuple[str, str], ...]
     detail: str = ""
@@ -118,16 +166,21 @@ class LocateEvidence:
     unconfirmed: tuple[Part, ...] = ()  # still under suspicion when the rounds ran out
     troubles: tuple[PairTrouble, ...] = ()
     gaps: tuple[Gap, ...] = ()
-    cleared: tuple[tuple[PartKind, int], ...] = ()  # how many parts of each kind carried a good probe
+    cleared: dict[PartKind, int] = field(default_factory=dict)  # how many parts carried a good probe
     safe_hosts: tuple[str, ...] = ()
     typical_gb_s: float | None = None  # of a healthy pair; None if no pair worked
-    line_gb_s: float | None = None  # of such a pair's links, where known
+    line_rates: tuple[tuple[float, float], ...] = ()  # each known one in GB/s, and the share that pairs reach
     noise: float = 0.0  # the relative spread of healthy readings
     least_slowdown: float = 0.0  # the smallest loss of speed, as a fraction, that would be blamed
+    obstacle: str = ""  # why the probes could not start or go on
     notes: tuple[str, ...] = ()  # what was wrong with the topology or the routes
     errors: tuple[str, ...] = ()  # what failed probes said
     adapters: tuple[AdapterSpeed, ...] = ()
     readings: tuple[Reading, ...] = ()
+
+    @property
+    def line_gb_s(self) -> float | None:
+        return max((rate for rate, _ in self.line_rates), default=None)
 
     @property
     def culprits(self) -> tuple[Part, ...]:
@@ -151,3 +204,15 @@ class LocateEvidence:
             "uncovered": [{**part.to_json(), "cause": gap.cause} for gap in self.gaps for part in gap.parts],
             "safe_hosts": list(self.safe_hosts),
         }
+
+
+@dataclass(frozen=True)
+class ProbeRequest:
+    """The parameters of a `probe` task, which is one end of a pair."""
+
+    senders: tuple[int, ...]  # the ranks that send, in turn
+    perftest: bool = False  # the rest is for perftest; NCCL is pinned by its variables
+    device: str = ""
+    port: int = 1
+    gid: int | None = None
+    traffic_class: int | None = None

@@ -1,0 +1,1 @@
+"""Measuring one pair of adapters or hosts."""

@@ -1,0 +1,124 @@
+"""`fabricheck locate`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import click
+
+from fabricheck.cli.common import (
+    Command,
+    build,
+    finish,
+    format_option,
+    options_from,
+    print_json,
+    progress,
+    strict_option,
+)
+from fabricheck.cli.running import carry_out, check_options, runner_options, show
+from fabricheck.model.codec import document
+from fabricheck.model.criteria import Criteria
+from fabricheck.model.errors import InputError
+from fabricheck.model.locating import DrainOptions, LocateOptions, SourceOptions
+from fabricheck.model.preflight import NodeOptions
+from fabricheck.suite.options import CheckOptions
+
+if TYPE_CHECKING:
+    from fabricheck.model.report import Report
+
+
+@click.command("locate", cls=Command)
+@format_option("table", "json", "tap", "junit")
+@strict_option
+@options_from(LocateOptions, "Probes")
+@options_from(SourceOptions, "Without a runner")
+@options_from(DrainOptions, "Acting")
+@options_from(Criteria, "Verdict", only=["warn_below", "fail_below"])
+@runner_options
+@options_from(NodeOptions, "Adapters", only=["expect_rate", "socket_interface", "node_root"])
+def command(**values: Any) -> None:
+    """Name the bad host, adapter, switch or cable, in a few rounds of probes between pairs.
+
+    Hosts and adapters need no topology. Switches need --topology (the output of ibnetdiscover), and the
+    cables between them also --routes (that of dump_fts).
+
+    \b
+    Examples:
+      fabricheck locate --on slurm --nodes 'gpu[01-64]' --topology fabric.txt --routes routes.txt
+      fabricheck locate --probe-command ./measure-pairs --nodes 'gpu[01-16]' --adapters 'mlx5_[0-7]'
+      fabricheck locate --results pairs.csv --on slurm --drain --dry-run
+    """
+    options = check_options(values)
+    source, acting = build(SourceOptions, values), build(DrainOptions, values)
+    _refuse_contradictions(options, source, acting)
+    if acting.undo:
+        _undo(options, values)
+    # With --drain, a dry run is one of the draining, which the probes must come before.
+    report = _locate(options, source, {**values, "dry_run": values["dry_run"] and not acting.drain})
+    if acting.drain:
+        from fabricheck.suite.drain import drain_culprits
+
+        report = drain_culprits(report, options, acting.max_drain, dry_run=values["dry_run"])
+    show(report, values)
+
+
+def _refuse_contradictions(options: CheckOptions, source: SourceOptions, acting: DrainOptions) -> None:
+    given = {
+        "--probe-command": source.probe_command,
+        "--results": source.results,
+        "--from-run": source.from_run,
+    }
+    chosen = [flag for flag, value in {**given, "--undo": acting.undo or None}.items() if value is not None]
+    if len(chosen) > 1 or (acting.undo and acting.drain):
+        raise InputError(f"{chosen[0]} cannot go with {[*chosen, '--drain'][1]}")
+    if (acting.drain or acting.undo) and options.target.on == "local":
+        raise InputError(f"{'--undo' if acting.undo else '--drain'} needs --on slurm or --on kubernetes")
+    if source.adapters and source.probe_command is None:
+        raise InputError("--adapters is for --probe-command; on a runner, set NCCL_IB_HCA with --env")
+
+
+def _locate(options: CheckOptions, source: SourceOptions, values: dict[str, Any]) -> Report:
+    from fabricheck.formats.hostlist import expand
+    from fabricheck.report.directory import load_run
+    from fabricheck.suite.locate_search import check_files, stand_ins
+    from fabricheck.suite.locate_standalone import CommandSearch, locate_in_results
+
+    if source.from_run:
+        if (report := load_run(source.from_run)).evidence.locate is None:
+            raise InputError(f"the locator did not run in {source.from_run}")
+        return report
+    if source.results:
+        return locate_in_results(options, source.results)
+    if source.probe_command is not None:
+        search = CommandSearch(options, source.probe_command, expand(source.adapters or ""), progress)
+        if values["dry_run"]:
+            _print_first_round(search.first_round, values)
+        return search.execute()
+    check_files(options.target.topology, options.locate.routes)
+    options, runner = stand_ins(options)
+    return carry_out(options, values, command="locate", suites=("locate",), runner=runner)
+
+
+def _print_first_round(pairs: list[tuple[str, str]], values: dict[str, Any]) -> NoReturn:
+    from fabricheck.cluster.probe_command import pairs_json
+
+    if values["output_format"] == "json":
+        plan = {"first_round": [{"src": src, "dst": dst} for src, dst in pairs]}
+        print_json({**document([], plan=plan), "verdict": "unknown"})
+    else:
+        click.echo(pairs_json(pairs))
+    raise click.exceptions.Exit(0)
+
+
+def _undo(options: CheckOptions, values: dict[str, Any]) -> NoReturn:
+    from fabricheck.report.console import console, print_findings, print_verdict
+    from fabricheck.suite.drain import undo_drain
+
+    findings = undo_drain(options, dry_run=values["dry_run"])
+    if values["output_format"] == "json":
+        print_json(document(findings))
+    else:
+        print_findings(out := console(), findings)
+        print_verdict(out, findings, "nothing was changed." if values["dry_run"] else "no probe was run.")
+    finish(findings, strict=values["strict"])
