@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from fabricheck.agent.context import TaskContext
 from fabricheck.agent.settings import communication_settings
@@ -79,5 +80,11 @@ def _gpus() -> tuple[Gpu, ...]:
     for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
         properties = torch.cuda.get_device_properties(index)
         free, total = torch.cuda.mem_get_info(index)
-        gpus.append(Gpu(properties.name, str(getattr(properties, "uuid", "")), total, free))
+        gpus.append(Gpu(properties.name, str(getattr(properties, "uuid", "")), total, free, _pci(properties)))
     return tuple(gpus)
+
+
+def _pci(properties: Any) -> str:
+    if not hasattr(properties, "pci_bus_id"):
+        return ""
+    return f"{properties.pci_domain_id:04x}:{properties.pci_bus_id:02x}:{properties.pci_device_id:02x}.0"

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Literal
+
+from fabricheck.model.records import Record
 
 Verdict = Literal["pass", "warn", "unknown", "fail"]
 Level = Literal["pass", "skip", "warn", "unknown", "fail"]
@@ -13,8 +14,7 @@ WORST_FIRST: tuple[Level, ...] = ("fail", "unknown", "warn", "skip", "pass")
 _SPOILERS: tuple[Verdict, ...] = ("fail", "unknown", "warn")
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(Record):
     """One statement about one subject: `message` gives the evidence and `fix` what to do."""
 
     id: str

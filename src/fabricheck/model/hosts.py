@@ -11,6 +11,7 @@ class Gpu:
     uuid: str
     memory_bytes: int
     free_bytes: int
+    pci: str = ""  # empty where PyTorch is too old to tell
 
 
 @dataclass(frozen=True)

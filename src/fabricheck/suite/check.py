@@ -62,6 +62,8 @@ class PlannedRun:
         self.plan = decode(Plan, self._redactor.json(encode(self._complete(self._runner.plan()))))
 
     def execute(self) -> Report:
+        for suite in self._suites:
+            registry.call(suite, "prepare", self._options)
         options, started, clock = self._options, datetime.now(timezone.utc), time.monotonic()
         directory = RunDirectory.create(options.out, started, self.plan.run_id)
         directory.save_plan(self.plan)

@@ -1,8 +1,12 @@
 """A run in progress, as a suite sees it.
 
 A suite is a module with `collect(run)`, which runs steps and records evidence, and `judge(evidence)`,
-which yields findings. It may also have `refuse(options, shape)`, which raises InputError for options
-that cannot work, and `conclude(run)`, which runs after all other suites.
+which yields findings. It may also have:
+
+- `applies(options)`: whether it belongs to the default set
+- `refuse(options, shape)`: raises InputError for options that cannot work
+- `prepare(options)`: slow work that must not keep an allocation idle
+- `conclude(run)`: runs after all other suites
 """
 
 from __future__ import annotations

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 from fabricheck.diagnose.bandwidth import expected_busbw_gb_s, judge_bandwidth
 from fabricheck.diagnose.failed_steps import blame
+from fabricheck.diagnose.locate.findings import scope as locator_scope
+from fabricheck.diagnose.node.verdict import judge_expectations
 from fabricheck.diagnose.ranks import judge_hosts, judge_ranks
 from fabricheck.diagnose.transport import judge_transport, transport_of
 from fabricheck.model.evidence import Evidence
@@ -55,6 +57,8 @@ def _judge_the_run(evidence: Evidence) -> Iterator[Finding]:
     yield from evidence.faults
     if set(evidence.suites) & set(registry.NEED_RANKS):
         yield from judge_hosts(evidence)
+    if "node" not in evidence.suites:
+        yield from judge_expectations(evidence)
     for step in evidence.steps:
         yield from blame(step, run_failed=verdict_of(evidence.faults) == "fail")
     yield from judge_ranks(evidence)
@@ -69,6 +73,8 @@ def _ground_covered(evidence: Evidence) -> dict[str, bool]:
 
 
 def _scope(evidence: Evidence, tested: list[str], ground: dict[str, bool]) -> str:
+    if evidence.locate and evidence.suites == ("locate",):
+        return locator_scope(evidence.locate)
     where = count(len(evidence.hosts), "host")
     if evidence.ranks or evidence.measurements:
         ranks = count(len(evidence.layout), "GPU rank" if evidence.on_gpu else "CPU rank")
