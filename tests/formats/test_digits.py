@@ -44,6 +44,9 @@ SPELLINGS = {
     "pandas": table(
         [["", "label", *range(PIXELS)], *([300 + n, *r] for n, r in enumerate(RECORDS))]
     ).encode(),
+    "title, other columns and order": table(
+        [["My digits"], [*PIXEL_NAMES[::-1], "label", "note"], *([*r[::-1], "fine"] for r in RECORDS)]
+    ).encode(),
     "windows": table(RECORDS, end="\r\n").encode("utf-8-sig"),
     "spreadsheet": ("sep=;\n" + table(RECORDS, ";", ";\r\n") + ";;\r\n").encode(),
     "unicode text": table(RECORDS, "\t").encode("utf-16"),
@@ -83,8 +86,8 @@ IMAGES, LABELS = idx_files(RECORDS).values()
 @pytest.mark.parametrize(
     ("contents", "complaint"),
     [
-        ([b""], "neither an IDX file nor a CSV"),
-        ([random.Random(1).randbytes(5000)], "neither an IDX file nor a CSV"),
+        ([b""], "neither an IDX file nor CSV"),
+        ([random.Random(1).randbytes(5000)], "neither an IDX file nor CSV"),
         ([table(record[1:] for record in RECORDS).encode()], "no label"),
         ([table(RECORDS).encode()[:-900]], "line 12 has"),
         ([table([RECORDS[0], [1, "nan", *RECORDS[1][2:]]]).encode()], "line 2 holds something other"),

@@ -6,12 +6,16 @@ import codecs
 import re
 import struct
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, dropwhile
+from operator import itemgetter
 from pathlib import Path
 
 from fabricheck.formats.text import clean, read_bytes, sniff_encoding, source_name
 from fabricheck.model.errors import InputError
 from fabricheck.model.training import CLASSES, SIDE
+from fabricheck.model.wording import natural
 
 PIXELS = SIDE * SIDE
 _IMAGES, _LABELS = b"\0\0\x08\x03", b"\0\0\x08\x01"
@@ -19,6 +23,7 @@ _DATA_FILE = re.compile(r"[^.].*(idx[13][-.]ubyte|\.[ct]sv)(\.gz)?", re.IGNORECA
 _HELD_OUT = re.compile(r"(?<![a-z])(t10k|test|val|valid|validation)(?![a-z])", re.IGNORECASE)
 _LABEL_NAMES = ("label", "labels", "class", "target", "digit", "y")
 _NAME = re.compile(r"[A-Za-z_]{2}|[A-DF-Za-df-z]")  # 1e-3 is a number
+_PIXEL_NAME = re.compile(r"[\w.]*[0-9]")
 _BYTES = {text: value for value in range(256) for text in (str(value), f"{value}.0")}
 
 
@@ -100,62 +105,63 @@ def _labels_for(images: Path, label_files: Sequence[Path]) -> Path:
 
 def _read_csv(path: Path, content: bytes) -> list[bytes]:
     name = source_name(path)
-    rows = _rows(clean(codecs.decode(content, sniff_encoding(content), "replace")))
-    first = next(rows, (1, []))
-    width = len(first[1])
-    if width == PIXELS:
+    lines = _rows(clean(codecs.decode(content, sniff_encoding(content), "replace")))
+    rows = dropwhile(lambda row: len(row[1]) < PIXELS, lines)  # a title may come first
+    first_number, first = next(rows, (0, []))
+    named = _named_columns(first)
+    if len(first) == PIXELS:
         raise InputError(f"{name} has {PIXELS} pixels in a row and no label")
-    if width not in (PIXELS + 1, PIXELS + 2):
-        raise InputError(
-            f"{name} is neither an IDX file nor a CSV file with a label and {PIXELS} pixels in a row"
-        )
-    index = width - PIXELS - 1  # pandas puts a column of row numbers first
-    header = [cell.lower() for cell in first[1][index:]] if _is_header(first[1][index:]) else []
-    table = [] if header else [_values(name, *first, width)]
-    table += [_values(name, number, cells, width) for number, cells in rows]
+    if not named and len(first) not in (PIXELS + 1, PIXELS + 2):
+        raise InputError(f"{name} is neither an IDX file nor CSV with a label and {PIXELS} pixels in a row")
+    columns = named or range(len(first))[-PIXELS - 1 :]  # pandas puts a column of row numbers first
+    pick, needed, table = itemgetter(*columns), max(columns) + 1, []
+    for number, cells in rows if named or _is_header(pick(first)) else chain([(first_number, first)], rows):
+        if len(cells) < needed or (len(cells) > needed and not named):
+            raise InputError(f"{name} line {number} has {len(cells)} columns, not {len(first)}")
+        table.append(_values(f"{name} line {number}", pick(cells)))
     if not table:
         raise InputError(f"{name} holds no images")
-    if _label_column(name, header, table) == 0:
+    if _label_column(name, (0,) if named else (0, -1), table) == 0:
         return table
     return [row[-1:] + row[:-1] for row in table]
 
 
 def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
     for number, line in enumerate(text.split("\n"), 1):
-        if line.strip(' \t,;"') and not line.lstrip().startswith(("#", "sep=")):
-            separator = next((mark for mark in ";\t," if mark in line), None)
-            bare = (
-                line.replace('"', "").replace(",", ".") if separator in (";", "\t") else line.replace('"', "")
-            )
+        if line.strip(' \t,;"') and not line.lstrip().startswith(("# ", "```")):
+            bare, separator = line.replace('"', ""), next((mark for mark in ";\t," if mark in line), None)
+            if separator in (";", "\t"):
+                bare = bare.replace(",", ".")
             yield number, (bare.replace(" ", "").rstrip(separator) if separator else bare).split(separator)
 
 
-def _is_header(cells: list[str]) -> bool:
-    return any(map(_NAME.search, cells)) or cells[-1] in (str(PIXELS - 1), str(PIXELS))
+def _named_columns(header: Sequence[str]) -> list[int]:
+    """The label's column and then the pixels', if a header tells them from any others."""
+    labels = [column for column, name in enumerate(header) if name.lower() in _LABEL_NAMES]
+    pixels = [column for column, name in enumerate(header) if _PIXEL_NAME.fullmatch(name)] if labels else []
+    if len(pixels) != PIXELS:
+        return []
+    return [labels[0], *sorted(pixels, key=lambda column: natural(header[column]))]
 
 
-def _values(name: str, number: int, cells: list[str], width: int) -> bytes:
-    """The label and the pixels in the file's order."""
-    if len(cells) != width:
-        raise InputError(f"{name} line {number} has {len(cells)} columns, not {width}")
-    cells = cells[-PIXELS - 1 :]
-    try:
+def _is_header(cells: Sequence[str]) -> bool:
+    return sum(map(bool, map(_NAME.search, cells))) > 1 or cells[-1] in (str(PIXELS - 1), str(PIXELS))
+
+
+def _values(where: str, cells: Sequence[str]) -> bytes:
+    with suppress(KeyError):
         return bytes(map(_BYTES.__getitem__, cells))
-    except KeyError:
-        pass
     try:
         values = [float(cell) for cell in cells]
         if any(value % 1 for value in values) and max(values[1:-1]) <= 1:  # pixels scaled to 0..1
             values = [values[0], *(value * 255 for value in values[1:-1]), values[-1]]
         return bytes(round(value) for value in values)
     except (ValueError, OverflowError) as error:
-        raise InputError(f"{name} line {number} holds something other than numbers from 0 to 255") from error
+        raise InputError(f"{where} holds something other than numbers from 0 to 255") from error
 
 
-def _label_column(name: str, header: Sequence[str], table: Sequence[bytes]) -> int:
-    """The first or the last. The other is a corner pixel, which is blank or far brighter than 9."""
-    named = [column for column in (0, -1) if header and header[column] in _LABEL_NAMES]
-    seen = {column: {row[column] for row in table} for column in named or (0, -1)}
-    if possible := [column for column in seen if max(seen[column]) < CLASSES]:
+def _label_column(name: str, candidates: Sequence[int], table: Sequence[bytes]) -> int:
+    """Of the first and the last column, one is a corner pixel, which is blank or far brighter than 9."""
+    if possible := [column for column in candidates if max(row[column] for row in table) < CLASSES]:
         return max(possible, key=lambda column: sum(row[column] > 0 for row in table))
     raise InputError(f"{name} has no labels from 0 to {CLASSES - 1} in its first or last column")
