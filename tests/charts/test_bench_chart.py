@@ -29,6 +29,13 @@ def install(cluster, **values):
     return cluster.helm("install", "rel", CHART, "-f", "-", stdin=json.dumps(values))
 
 
+@pytest.fixture
+def kubernetes(kubernetes):
+    """A release has objects outside its namespace, which a failed test must not leave."""
+    yield kubernetes
+    kubernetes.helm("uninstall", "rel", "--ignore-not-found")
+
+
 def controller_end(cluster, job="fabricheck-rel-1"):
     def ended():
         pods = cluster.get("pods", "-l", f"job-name={job}")

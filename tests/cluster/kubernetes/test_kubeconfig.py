@@ -5,6 +5,7 @@ import pytest
 
 from fabricheck.cluster.kubernetes import kubeconfig as module
 from fabricheck.cluster.kubernetes.access import ClusterAccess
+from fabricheck.cluster.kubernetes.connection import is_exempt_from_proxy
 from fabricheck.cluster.kubernetes.kubeconfig import find_context
 from fabricheck.model.errors import CannotTell, InputError
 from tests.cluster.kubernetes.stand_in import kubeconfig
@@ -63,3 +64,9 @@ def test_a_bad_file_is_named(tmp_path, text, words):
         find_context(ClusterAccess(tmp_path / "config"))
     assert str(tmp_path) in str(error.value)
     assert "hunter22" not in str(error.value)
+
+
+def test_no_proxy_takes_address_ranges(monkeypatch):
+    monkeypatch.setenv("NO_PROXY", ".svc, 192.0.2.0/24")
+    hosts = ("192.0.2.7", "127.0.0.1", "198.51.100.1", "cluster.invalid")
+    assert [*map(is_exempt_from_proxy, hosts)] == [True, True, False, False]

@@ -1,5 +1,7 @@
+import json
 import random
 import threading
+from base64 import b64encode
 
 import pytest
 
@@ -95,3 +97,21 @@ def test_a_run_larger_than_a_config_map_comes_back_whole(kubernetes, client, tmp
     client.delete(CONFIG_MAPS, "fabricheck-report-big-001")
     with pytest.raises(CannotTell, match="2 of 3 parts"):
         fetch_run(access, "big", tmp_path / "copy")
+
+
+def test_client_certificates_from_the_file_and_from_a_plugin(kubernetes_bed, tmp_path):
+    config = json.loads(kubernetes_bed.kubectl("config", "view", "--flatten", "--raw", "-o", "json"))
+    certificate, key = (
+        (kubernetes_bed.state / f"pki/to-kubelet.{end}").read_bytes() for end in ("crt", "key")
+    )
+    status = {"status": {"clientCertificateData": certificate.decode(), "clientKeyData": key.decode()}}
+    (tmp_path / "credential").write_text(json.dumps(status))
+    embedded = {
+        "client-certificate-data": b64encode(certificate).decode(),
+        "client-key-data": b64encode(key).decode(),
+    }
+    for user in (embedded, {"exec": {"command": "cat", "args": [str(tmp_path / "credential")]}}):
+        config["users"][0]["user"] = user
+        (tmp_path / "config").write_text(json.dumps(config))
+        with connect(NamespaceAccess(tmp_path / "config")) as client:
+            assert len(client.list(NODES, "bed/real")) == 2

@@ -2,8 +2,11 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
+import threading
+from contextlib import suppress
 
 SMALL = ["--max-bytes=4K", "--iterations=2", "--experts=4", "--top-k=2", "--hidden=128", "--tokens=2"]
 # In this pod `import torch` never returns, which holds a run open and costs no CPU.
@@ -79,3 +82,38 @@ class Run:
         )
         assert self.process.poll() is None, self.stderr
         return self
+
+
+class Tunnel:
+    """A way to the bed's API server whose connections can be cut, as by a VPN that drops."""
+
+    def __init__(self, cluster, kubeconfig):
+        self._listener, self._sockets = socket.create_server(("127.0.0.1", 0)), []
+        port, own = int((cluster.state / "port").read_text()), self._listener.getsockname()[1]
+        kubeconfig.write_text(cluster.kubeconfig.read_text().replace(f":{port}", f":{own}"))
+        threading.Thread(target=self._accept, args=(port,), daemon=True).start()
+
+    def cut(self):
+        for end in list(self._sockets):
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        for end in [self._listener, *self._sockets]:
+            end.close()
+
+    def _accept(self, port):
+        with suppress(OSError):
+            while True:
+                ends = (self._listener.accept()[0], socket.create_connection(("127.0.0.1", port)))
+                self._sockets += ends
+                for pair in (ends, ends[::-1]):
+                    threading.Thread(target=self._copy, args=pair, daemon=True).start()
+
+    @staticmethod
+    def _copy(source, sink):
+        with suppress(OSError):
+            while data := source.recv(2**16):
+                sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)

@@ -2,14 +2,15 @@
 
 import json
 import signal
+from contextlib import closing
 
 import pytest
 
-from tests.runners.kubernetes.runs import HANGING, Run, leftovers, provide_hanging_torch
+from tests.runners.kubernetes.runs import HANGING, Run, Tunnel, leftovers, provide_hanging_torch
 
 pytestmark = pytest.mark.cluster
 
-# No run's own deadline is this short, so one that ends sooner did not just wait it out.
+# Far below the default deadlines, so a run that ends sooner did not just wait them out.
 PROMPT_S = 150
 NOWHERE = {"matchExpressions": [{"key": "no-such-label", "operator": "Exists"}]}
 
@@ -47,9 +48,10 @@ def runs(kubernetes_bed, tmp_path_factory):
         "deleted": ([], HANGING),
         "expired": ([], HANGING),
         "interrupted": ([], HANGING),
+        "cut": ([f"--kubeconfig={folder}/tunnel"], HANGING),
         "killed": (["--ttl=1"], HANGING),
     }
-    with kubernetes_bed.fresh_namespace() as cluster:
+    with kubernetes_bed.fresh_namespace() as cluster, closing(Tunnel(cluster, folder / "tunnel")) as tunnel:
         provide_hanging_torch(cluster)
         started = {
             name: Run(cluster, folder, name, *arguments, patch=patch)
@@ -58,6 +60,8 @@ def runs(kubernetes_bed, tmp_path_factory):
         try:
             started["killed"].wait_until_under_way().process.kill()
             started["interrupted"].wait_until_under_way().process.send_signal(signal.SIGINT)
+            started["cut"].wait_until_under_way()
+            tunnel.cut()
             started["deleted"].wait_until_under_way()
             cluster.kubectl("delete", "pod", "-l", "test-id=deleted,role=worker", "--wait=false")
             started["expired"].wait_until_under_way()
@@ -82,7 +86,8 @@ def runs(kubernetes_bed, tmp_path_factory):
         ("late", 3, "kubernetes.deadline", "node2", "deadline of 5 s"),
         ("deleted", 1, "kubernetes.pod-deleted", "node2", "worker pod"),
         ("expired", 3, "kubernetes.deadline", "node2", "activeDeadlineSeconds"),
-        ("interrupted", 130, "run.interrupted", "run", "interrupted"),
+        ("cut", 3, "kubernetes.exec", "node1", "was cut"),
+        ("interrupted", 3, "run.interrupted", "run", "interrupted"),
     ],
 )
 def test_the_cause_alone_is_named_and_nothing_is_left(runs, name, status, finding, node, words):

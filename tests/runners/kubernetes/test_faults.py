@@ -2,6 +2,8 @@
 
 import pytest
 
+from fabricheck.model.findings import Finding
+from fabricheck.runners.kubernetes.aftermath import reconcile
 from fabricheck.runners.kubernetes.faults import PodState, pod_fault
 
 CREATING = {"waiting": {"reason": "ContainerCreating"}}
@@ -23,6 +25,10 @@ def pod(state=CREATING, *, sidecar=None, events=(), **status):
 def event(reason, message, lasted_s=0):
     times = {"firstTimestamp": "2030-01-01T00:00:00Z", "lastTimestamp": f"2030-01-01T00:00:{lasted_s:02}Z"}
     return {"reason": reason, "message": message, **times}
+
+
+def restarted_at(second):
+    return {"restartCount": 1, "state": {"running": {"startedAt": f"2030-01-01T00:00:{second}Z"}}}
 
 
 def waiting(reason, message=""):
@@ -74,7 +80,7 @@ def test_faults_name_the_cause_and_the_node(state, kind, words):
         pod(waiting("ErrImagePull", "pull QPS exceeded")),
         pod(events=[event("FailedMount", "secret not found", 2)]),
         pod({"running": {}}, events=[event("FailedCreatePodSandBox", "no address yet", 50)]),
-        pod(sidecar={"restartCount": 1, "state": {"running": {}}}),
+        pod(sidecar=restarted_at("00")),
         pod({"terminated": {"exitCode": 0}}, sidecar={"state": {"terminated": {"exitCode": 137}}}),
     ],
 )
@@ -86,3 +92,22 @@ def test_an_agent_that_follows_another_out_is_not_blamed():
     state = pod({"terminated": {"exitCode": 1, "message": "the leading node went away"}})
     assert pod_fault(state, attached=True) is None
     assert "went away" in pod_fault(state, attached=False).message
+
+
+def test_a_sidecar_counts_only_if_it_restarted_under_the_agent():
+    agent = {"running": {"startedAt": "2030-01-01T00:00:30Z"}}
+    assert pod_fault(pod(agent, sidecar=restarted_at("20")), attached=True) is None
+    assert "during the run" in pod_fault(pod(agent, sidecar=restarted_at("40")), attached=True).message
+
+
+def test_causes_replace_bare_losses():
+    def finding(id, subject):
+        return Finding.fail(id, subject=subject, message="", fix="")
+
+    deleted, faults = (
+        finding("kubernetes.pod-deleted", "a"),
+        [finding("run.host-lost", host) for host in "ab"],
+    )
+    assert reconcile(faults, [deleted], "ab") == [deleted, faults[1]]
+    assert reconcile([], [deleted], "ab") == []
+    assert reconcile([finding("run.deadline", "run")], [], "ab") == [finding("run.deadline", "a, b")]

@@ -68,6 +68,12 @@ class Client:
         """Such as `v1.34.3`."""
         return str(self.transport.json("GET", "/version").get("gitVersion", ""))
 
+    def answers(self) -> bool:
+        try:
+            return self.transport.send("GET", "/version", patience_s=0, timeout=5).is_success
+        except ApiError:
+            return False
+
     def get(self, kind: Kind, name: str) -> Json | None:
         try:
             return dict(self.transport.json("GET", kind.path(self.namespace, name)))

@@ -8,6 +8,8 @@ import os
 import ssl
 import threading
 from collections.abc import Generator
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
 from urllib.parse import urlsplit
 
 import httpx2 as httpx
@@ -38,9 +40,8 @@ def open_http(context: Context) -> httpx.Client:
     try:
         config = KubeConfig.from_dict(document).get("it")
         assert config
-        # Like kubectl, never send a tunnel on this machine through the environment's proxy.
-        local = urlsplit(cluster["server"]).hostname in ("localhost", "127.0.0.1", "::1")
-        params = ConnectionParams(TIMEOUT, trust_env=not local, proxy=cluster.get("proxy-url"))
+        direct = is_exempt_from_proxy(urlsplit(cluster["server"]).hostname or "")
+        params = ConnectionParams(TIMEOUT, trust_env=not direct, proxy=cluster.get("proxy-url"))
         settings = params.httpx_params(config)
         # From Python 3.13 the default refuses the certificate authorities of many older clusters.
         settings["verify"].verify_flags &= ~ssl.VERIFY_X509_STRICT
@@ -50,6 +51,19 @@ def open_http(context: Context) -> httpx.Client:
         raise InputError(f"{context.source} names a certificate or key file that does not exist") from error
     except (ConfigError, OSError, ValueError, ImportError, httpx.InvalidURL) as error:
         raise InputError(f"cannot use {context.source}: {error}") from error
+
+
+def is_exempt_from_proxy(host: str) -> bool:
+    """kubectl also exempts this machine and the address ranges of NO_PROXY, which httpx does not."""
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    for entry in (os.environ.get("NO_PROXY") or os.environ.get("no_proxy", "")).split(","):
+        with suppress(ValueError):
+            if address in ip_network(entry.strip(), strict=False):
+                return True
+    return address.is_loopback
 
 
 def _credentials(user: Json) -> tuple[Json, httpx.Auth | None]:

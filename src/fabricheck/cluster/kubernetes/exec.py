@@ -71,6 +71,7 @@ class ExecChannel:
         self._ended = False
         self._stderr = b""
         self._failure = ""
+        self.command_ended = False  # as opposed to the connection
 
     def read(self) -> bytes:
         """Wait for some standard output; empty at its end, or OSError if the command failed."""
@@ -116,7 +117,8 @@ class ExecChannel:
         if stream == _STDERR:
             self._stderr = (self._stderr + data)[-1000:]
         elif stream == _STATUS and data:
-            self._failure, self._ended = json.loads(data).get("message", ""), True
+            self._failure = json.loads(data).get("message", "")
+            self._ended = self.command_ended = True
         return data if stream == _STDOUT else b""
 
     def _receive(self) -> None:

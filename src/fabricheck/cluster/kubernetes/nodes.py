@@ -19,7 +19,7 @@ GPU_TOLERATIONS: tuple[Json, ...] = (
     *({"key": name, "operator": "Exists"} for name in GPU_RESOURCES),
     {"key": "sku", "operator": "Equal", "value": "gpu"},
 )
-_HOLDS_RESOURCES = "status.phase!=Succeeded,status.phase!=Failed,spec.nodeName!="
+NOT_FINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _QUANTITY = re.compile(r"([0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]{1,2})?)([num]|[kMGTPE]|[KMGTPE]i)?")
 _SCALES = {
     **{suffix: 1000.0 ** (power - 3) for power, suffix in enumerate(("n", "u", "m", "", *"kMGTPE"))},
@@ -108,7 +108,7 @@ def read_nodes(client: Client, selector: str | None = None) -> list[Node]:
     nodes = [parse_node(item) for item in client.list(NODES, selector, keep=_without_bulk)]
     nodes.sort(key=lambda node: natural(node.name))
     try:
-        pods = client.within("").list(PODS, fields=_HOLDS_RESOURCES, keep=_usage)
+        pods = client.within("").list(PODS, fields=f"{NOT_FINISHED},spec.nodeName!=", keep=_usage)
     except ApiError as error:
         if error.status != 403:
             raise

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from fabricheck.cluster.kubernetes import marks
 from fabricheck.manifests.pods import dig, items
 from fabricheck.model.codec import Json
 from fabricheck.model.findings import Finding
@@ -46,7 +47,11 @@ class PodState:
 
     @property
     def role(self) -> str:
-        return str(dig(self.manifest, "metadata", "labels", "role"))
+        return str(dig(self.manifest, "metadata", "labels", marks.ROLE))
+
+    @property
+    def test_id(self) -> str:
+        return str(dig(self.manifest, "metadata", "labels", marks.TEST_ID))
 
     @property
     def node(self) -> str | None:
@@ -213,9 +218,15 @@ def _sidecar(pod: PodState, status: Json, attached: bool) -> Iterator[Finding]:
     """The kubelet restarts a sidecar for ever, and the pod stays Pending."""
     if pod.ended or not status.get("restartCount"):
         return
-    probed = "startupProbe" in pod.container(status["name"])
-    if not (attached or (probed and not status.get("started")) or "running" not in status.get("state", {})):
-        return  # it crashed once, and may be fine now
+    running_since = dig(status, "state", "running", "startedAt")
+    if attached:
+        recovered = running_since and running_since <= (dig(pod.agent, "running", "startedAt") or "")
+    else:
+        recovered = running_since and (
+            status.get("started") or "startupProbe" not in pod.container(status["name"])
+        )
+    if recovered:
+        return
     last = dig(status, "state", "terminated") or dig(status, "lastState", "terminated") or {}
     cause = pod.said("Unhealthy") or f"it exited with status {last.get('exitCode')}"
     yield Finding.fail(

@@ -35,8 +35,15 @@ def remove(client: Client, test_id: str, objects: Sequence[tuple[Kind, str]]) ->
             failures.append(f"cannot delete {kind.name} {name}: {error.detail}")
     if failures:
         raise CannotTell("; ".join(failures))
-    started = time.monotonic()
+    _see_pods_off(client, test_id)
+
+
+def _see_pods_off(client: Client, test_id: str) -> None:
+    """Patience runs from the last pod that went, since a large run goes slowly."""
+    fewest, started = 0, time.monotonic()
     while pods := list(map(PodState, client.list(PODS, marks.selector("run", test_id)))):
+        if not fewest or len(pods) < fewest:
+            fewest, started = len(pods), time.monotonic()
         if time.monotonic() - started > _GIVE_UP_S:
             left = listing(f"{pod.name} on {pod.node}" for pod in pods)
             raise CannotTell(f"pods are still terminating, so their nodes may be down or stuck: {left}")
@@ -45,7 +52,7 @@ def remove(client: Client, test_id: str, objects: Sequence[tuple[Kind, str]]) ->
             if not any("running" in status.get("state", {}) for status in pod.statuses):
                 with suppress(ApiError):
                     client.delete(PODS, pod.name, grace_s=0)
-        time.sleep(0.3)
+        time.sleep(0.3 + len(pods) / 200)
 
 
 def find_leftovers(client: Client) -> list[Leftover]:

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from fabricheck.cluster.kubernetes.archive import store_run
-from fabricheck.cluster.kubernetes.client import Client, concurrently, connect
+from fabricheck.cluster.kubernetes.client import Client, connect
 from fabricheck.cluster.kubernetes.exec import ExecChannel
 from fabricheck.cluster.kubernetes.kinds import BY_NAME, Kind
 from fabricheck.cluster.kubernetes.transport import ApiError
 from fabricheck.model.codec import Json
 from fabricheck.model.errors import CannotTell, InputError
-from fabricheck.model.files import write_atomically
 from fabricheck.model.findings import Finding
 from fabricheck.model.plan import Plan
 from fabricheck.model.redaction import Redactor
-from fabricheck.model.wording import listing
 from fabricheck.runners.base import Channel, Request, RunFault, Runner
 from fabricheck.runners.kubernetes import admission, leftovers
+from fabricheck.runners.kubernetes.aftermath import no_channel, reconcile, save_pods
 from fabricheck.runners.kubernetes.faults import PodState
 from fabricheck.runners.kubernetes.monitor import Monitor
 from fabricheck.runners.kubernetes.objects import owner_reference
@@ -32,11 +29,9 @@ from fabricheck.runners.kubernetes.patch import read_patch
 from fabricheck.runners.kubernetes.planning import Planned, access_flags, plan_run
 from fabricheck.runners.kubernetes.pod import CONTAINER, agent_command
 from fabricheck.runners.kubernetes.startup import Startup
-from fabricheck.runners.live_step import file_name
 
 _EXEC_PATIENCE_S = 15.0
 _LAST_STATUS_S = 10.0
-_LOGS_S = 30.0
 
 
 def create(request: Request, options: KubernetesOptions) -> Runner:
@@ -94,20 +89,13 @@ class KubernetesRunner:
             if all(pod.ended for pod in self._monitor.pods()):
                 break
             self._monitor.wait(0.25)
-        causes, hosts = self.follow(), listing(self._planned.plan.hosts)
-        explained = {node for cause in causes for node in cause.subject.split(", ")}
-        return [
-            *causes,
-            *(
-                replace(fault, subject=hosts) if fault.id == "run.deadline" and hosts else fault
-                for fault in faults
-                if not (fault.id == "run.host-lost" and fault.subject in explained)
-            ),
-        ]
+        causes = self.follow() or self._cut_channel(faults)
+        return reconcile(faults, causes, self._planned.plan.hosts)
 
     def collect(self, logs: Path) -> None:
-        pods, give_up = self._monitor.pods() if self._monitor else [], time.monotonic() + _LOGS_S
-        concurrently(lambda pod: self._save(pod, logs / "kubernetes", give_up), pods)
+        if self._monitor:
+            redactor = Redactor(os.environ, self._request.target.variables)
+            save_pods(self._client, self._monitor.pods(), logs / "kubernetes", redactor)
 
     def clean(self) -> None:
         if self._channel:
@@ -159,32 +147,17 @@ class KubernetesRunner:
                 if faults := monitor.faults(attached=False):
                     raise RunFault(*faults) from error
                 if time.monotonic() > give_up or error.status in (401, 403):
-                    fix = "The run needs `kubectl exec`: check that the API server reaches the kubelet."
                     message = f"cannot exec into pod {master.name}: {error.detail}"
-                    finding = Finding.unknown(
-                        "kubernetes.exec", subject=master.subject, message=message, fix=fix
-                    )
-                    raise RunFault(finding) from error
+                    raise RunFault(no_channel(master, message)) from error
             time.sleep(1)
 
-    def _save(self, pod: PodState, folder: Path, give_up: float) -> None:
-        """Its status, its warnings and what its containers printed. Ranks' logs came over the channel."""
-        redactor = Redactor(os.environ, self._request.target.variables)
-        warnings = [f"{event.get('reason')}: {event.get('message')}" for event in pod.events]
-        record = {
-            "pod": pod.name,
-            "node": pod.node,
-            "status": pod.manifest.get("status"),
-            "warnings": warnings,
-        }
-        files = {"pod.json": json.dumps(redactor.json(record), indent=2) + "\n"}
-        for status in pod.statuses if not pod.gone else ():
-            for previous in (False, True) if status.get("restartCount") else (False,):
-                if time.monotonic() < give_up and (
-                    text := self._client.logs(pod.name, status["name"], previous=previous)
-                ):
-                    files[f"{status['name']}{'.previous' if previous else ''}.log"] = redactor.text(text)
-        folder /= file_name(pod.subject)
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, text in files.items():
-            write_atomically(folder / name, text)
+    def _cut_channel(self, faults: Sequence[Finding]) -> list[Finding]:
+        """A broken path to the API server looks like the loss of the master's node, which is not to blame."""
+        if not (self._monitor and self._channel):
+            return []
+        master = self._monitor.pods()[0]
+        lost = any(fault.id == "run.host-lost" and fault.subject == master.node for fault in faults)
+        if lost and not self._channel.command_ended and (master.ended or not self._client.answers()):
+            message = f"the connection to pod {master.name} through {self._client.transport.server} was cut"
+            return [no_channel(master, message)]
+        return []

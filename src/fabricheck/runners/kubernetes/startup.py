@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from fabricheck.cluster.kubernetes import marks
 from fabricheck.cluster.kubernetes.client import Client
 from fabricheck.cluster.kubernetes.kinds import PODS
+from fabricheck.cluster.kubernetes.nodes import NOT_FINISHED
 from fabricheck.cluster.kubernetes.transport import ApiError
 from fabricheck.model.findings import Finding
 from fabricheck.model.plan import Plan
@@ -21,6 +24,7 @@ _TICK_S = 0.5
 _UNSCHEDULABLE_S = 8.0  # long enough for a pod that is ending to free its node
 _SILENT_KUBELET_S = 60.0
 _REPORT_S = 3.0
+_CROWDED = re.compile("Insufficient|free ports|anti-affinity")
 
 
 class Startup:
@@ -32,6 +36,7 @@ class Startup:
         self._patience_s = plan.deadline_s if self._queue else min(plan.deadline_s, options.start_timeout)
         self._started = self._reported_at = time.monotonic()
         self._reported = ""
+        self._ahead: list[str] = []
         self._since: dict[tuple[str, str], float] = {}
 
     def until(self, done: Callable[[list[PodState]], bool]) -> None:
@@ -56,7 +61,7 @@ class Startup:
             p for p in pods if p.node and not p.statuses and self._lasted_s(p, "bound") > _SILENT_KUBELET_S
         ]
         homeless = [p for p in pods if p.unschedulable and self._lasted_s(p, "pending") > _UNSCHEDULABLE_S]
-        if homeless and (self._queue or self._behind_another_run(pods)):
+        if homeless and (self._queue or self._is_waiting_its_turn(homeless[0], pods)):
             self._since.update({(pod.name, "pending"): time.monotonic() for pod in homeless})
             homeless = []
         return [*map(_silent_kubelet, silent), *(self._unschedulable(pod, pods) for pod in homeless[:1])]
@@ -66,24 +71,26 @@ class Startup:
         hosts = {"master": self._plan.hosts[:1], "worker": self._plan.hosts[1:], None: self._plan.hosts}[role]
         return [host for host in hosts if host not in taken]
 
-    def _behind_another_run(self, pods: Sequence[PodState]) -> bool:
-        """Runs that are planned at the same moment choose the same nodes. The later one waits its turn."""
+    def _is_waiting_its_turn(self, pod: PodState, pods: Sequence[PodState]) -> bool:
+        """Runs that are planned at the same moment choose the same nodes, and the later one waits."""
+        wanted, before = self._empty_nodes(pods), self._ahead
+        self._ahead = self._runs_ahead(wanted, pods) if _CROWDED.search(str(pod.unschedulable)) else []
+        if self._ahead and self._ahead != before:
+            self._progress(f"waiting for run {listing(self._ahead)} to free {listing(wanted)}")
+        return bool(self._ahead or before)  # the scheduler takes a moment to notice
+
+    def _runs_ahead(self, wanted: Sequence[str], own: Sequence[PodState]) -> list[str]:
+        query = partial(Client.list, kind=PODS, selector=marks.selector("run"), fields=NOT_FINISHED)
         try:
-            others = self._client.within("").list(PODS, marks.selector("run"))
+            everyones = query(self._client.within(""))
         except ApiError:
-            others = self._client.list(PODS, marks.selector("run"))
-        mine = {pod.manifest["metadata"]["uid"] for pod in pods}
-        active = [PodState(one) for one in others if one["metadata"]["uid"] not in mine]
-        run_of = {pod.name: pod.manifest["metadata"]["labels"].get(marks.TEST_ID, "") for pod in active}
-        wanted = self._empty_nodes(pods)
-        holders = {run_of[pod.name] for pod in active if pod.node in wanted and not pod.ended}
+            everyones = query(self._client)
+        uids = {pod.manifest["metadata"]["uid"] for pod in own}
+        others = [PodState(one) for one in everyones if one["metadata"]["uid"] not in uids]
+        holders = {pod.test_id for pod in others if pod.node in wanted}
         # If each holds a node that the other waits for, one of them has to give up.
-        waiting = {run_of[pod.name] for pod in active if not pod.node and any(own.node for own in pods)}
-        ahead = sorted(run for run in holders if run not in waiting or run > self._plan.run_id)
-        if ahead and "another run" not in self._reported:
-            self._reported = f"waiting for another run ({listing(ahead)}) to free {listing(wanted)}"
-            self._progress(self._reported)
-        return bool(ahead)
+        waiting = {pod.test_id for pod in others if not pod.node} if any(pod.node for pod in own) else set()
+        return sorted(run for run in holders if run not in waiting or run > self._plan.run_id)
 
     def _unschedulable(self, pod: PodState, pods: Sequence[PodState]) -> Finding:
         return Finding.unknown(
@@ -119,8 +126,6 @@ class Startup:
         return f"starting {count(self._plan.nodes, 'pod')}" + (f" ({'; '.join(parts)})" if parts else "")
 
     def _report(self, pods: Sequence[PodState]) -> None:
-        if "another run" in self._reported and any(pod.unschedulable for pod in pods):
-            return
         if (
             time.monotonic() - self._reported_at > _REPORT_S
             and (summary := self._summary(pods)) != self._reported
