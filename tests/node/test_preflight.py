@@ -81,6 +81,12 @@ def test_memlock(tree, limit, capabilities, users, level):
     assert problems(probe(tree)) == ({("node.memlock", level, "node")} if level else set())
 
 
+def test_low_limits_are_no_warning_where_nothing_needs_them(tmp_path):
+    host = probe(infiniband_node(tmp_path, rails=0))
+    findings = judged(altered(host, memlock_bytes=65536, shm_bytes=1 << 26, shm_free_bytes=1 << 26), gpus=0)
+    assert (ids(findings), ids(findings, "skip")) == (set(), {"rdma.none", "node.memlock", "node.shm"})
+
+
 def test_shared_memory(tree):
     (tree.root / "dev/shm").mkdir()
     host, stats = probe(tree), os.statvfs(tree.root)

@@ -42,6 +42,7 @@ def build(root, ports):
         ("ib100/A eth100/A eth100/A", [0], {}),
         ("eth400 eth400 eth100 eth100", [0, 1], {}),
         ("eth400 eth25", [0], {}),
+        ("ib400 ib0", [0, 1], {}),
         ("ib400/A " * 7 + "ib200/A", range(8), {"rdma.slow-port": "fail"}),
         ("ib400/A " * 7 + "ib10/A ib200/A ib200/A", range(8), {"rdma.slow-port": "fail"}),
         ("ib400/A " * 6 + "ib100/A ib200/A ib100/B", range(8), {"rdma.slow-port": "fail"}),
@@ -155,6 +156,14 @@ def test_adapters_far_from_the_gpus_are_for_storage(tmp_path):
         ["PIX", "SYS"],
         ["SYS", "PIX"],
     ]
+
+
+def test_without_pcie_switches_the_other_socket_is_far(tmp_path):
+    tree = infiniband_node(tmp_path, rails=0)
+    tree.gpu()
+    for number, numa_node in enumerate((0, 1, 0)):
+        tree.infiniband(f"mlx5_{number}", pci=tree.function(numa_node=numa_node))
+    assert Outcome(tree).selected == rails(0, 2)
 
 
 def test_distances_through_nested_switches_and_one_root_complex(tmp_path):

@@ -28,6 +28,11 @@ def test_each_host_is_read_and_gets_its_own_settings(tmp_path, monkeypatch):
     assert preflight.after["node1"].detection.user == {"UCX_NET_DEVICES": "all"}
 
 
+def test_a_root_that_does_not_exist_is_refused(fabricheck, tmp_path):
+    result = fabricheck("check", "--cpu", "--suite", "node", "--node-root", tmp_path / "absent", "--dry-run")
+    assert (result.exit_code, "not a directory" in result.stderr) == (2, True)
+
+
 @pytest.mark.parametrize(
     "gpu", [None, pytest.param(0, marks=pytest.mark.gpu)], ids=["on the CPU", "sharing a GPU"]
 )

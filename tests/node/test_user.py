@@ -2,10 +2,13 @@
 
 import pytest
 
+from fabricheck.node.detect import detect
 from fabricheck.node.nccl_lists import NcclList, nccl_integer
+from fabricheck.node.rules import judge_detection
 from fabricheck.node.user import conf_lines, user_settings
 from tests.node.outcomes import Outcome, rails
 from tests.node.trees import Tree, infiniband_node, roce_node
+from tests.support import ids
 
 PORTS = [("mlx5_1", 1), ("mlx5_1", 2), ("mlx5_10", 1), ("mlx4_0", 1)]
 
@@ -134,6 +137,23 @@ def test_an_interface_is_not_doubted_where_no_address_shows(tmp_path):
     tree.interface("ens5")
     outcome = Outcome(tree, NCCL_SOCKET_IFNAME="ens5")
     assert (outcome.env["GLOO_SOCKET_IFNAME"], outcome.problems) == ("ens5", {})
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        (b"# NCCL_IB_HCA=x\nNCCL_SOCKET_IFNAME=eth0\n", None),
+        (b"export NCCL_SOCKET_IFNAME=eth0\n", "conf-line-ignored"),
+        (b"NCCL_SOCKET_IFNAME = eth0\n", "conf-line-ignored"),
+        ("NCCL_SOCKET_IFNAME=eth0\n".encode("utf-8-sig"), "conf-line-ignored"),
+        ("NCCL_SOCKET_IFNAME=eth0\n".encode("utf-16"), "conf-line-ignored"),
+        (b"NCCL_SOCKET_IFNAME=eth0\r\n", "interface-unmatched"),
+        (b'NCCL_SOCKET_IFNAME="eth0"\n', "interface-unmatched"),
+    ],
+)
+def test_a_file_that_nccl_would_misread(node, tmp_path, content, problem):
+    (tmp_path / ".nccl.conf").write_bytes(content)
+    assert ids(judge_detection(detect(node.root))) == ({f"settings.{problem}"} if problem else set())
 
 
 def test_the_environment_beats_the_users_file_which_beats_the_systems(tmp_path):

@@ -136,6 +136,7 @@ class Detection(Record):
     gpus: tuple[str, ...] = ()  # PCI addresses, in order
     nccl_version: str | None = None
     user: dict[str, str] = {}  # from the environment and NCCL's files
+    misspelt: tuple[str, ...] = ()  # names in NCCL's files, on lines that NCCL cannot read
     env: dict[str, str] = {}  # what to run with; the user's values where set
 
     @property

@@ -13,7 +13,7 @@ from fabricheck.node.interfaces import read_interfaces
 from fabricheck.node.pci import read_gpus
 from fabricheck.node.selection import apply_user, select
 from fabricheck.node.settings import settings_for
-from fabricheck.node.user import conf_lines, installed_nccl, user_settings, version_number
+from fabricheck.node.user import conf_lines, installed_nccl, misspelt_settings, user_settings, version_number
 
 
 def detect(
@@ -32,7 +32,8 @@ def detect(
     gpus = read_gpus(prefix)
     ports = read_ports(prefix, gpus)
     interfaces = read_interfaces(prefix, ports)
-    user = user_settings(environ, conf_lines(environ) if conf is None else conf)
+    conf = conf_lines(environ) if conf is None else conf
+    user = user_settings(environ, conf)
     node = Detection(
         host=host or sysfs.text(f"{prefix}/proc/sys/kernel/hostname") or os.uname().nodename,
         wanted=wanted,
@@ -41,6 +42,7 @@ def detect(
         gpus=tuple(gpu.address for gpu in gpus),
         nccl_version=wanted.nccl_version or installed_nccl(environ),
         user=user,
+        misspelt=misspelt_settings(conf),
     )
     return node.but(env=settings_for(node, proven_address))
 

@@ -32,7 +32,7 @@ def judge_detection(node: Detection, *, has_peers: bool = True) -> list[Finding]
         from fabricheck.node.roce_rules import judge_roce
 
         findings += judge_roce(node)
-    if node.user:
+    if node.user or node.misspelt:
         from fabricheck.node.user_rules import judge_user
 
         findings += judge_user(node, has_peers)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from fabricheck.model.node import EFA, ETHERNET, INFINIBAND, NEAR, Interface, Port, Wanted
+from fabricheck.model.node import DISTANCES, EFA, ETHERNET, INFINIBAND, NEAR, Interface, Port, Wanted
 from fabricheck.node.nccl_lists import MOST_HCAS, NcclList
 from fabricheck.node.user import rdma_turned_off
 
@@ -147,7 +147,10 @@ def _slower(port: Port, model: Port) -> str:
 
 def _surplus(peers: Sequence[Port], managing: set[str], expected: int | None) -> dict[str, str]:
     """Fast ports that differ from a majority which is a complete set of rails without them."""
+    distances = [DISTANCES.index(port.gpu_distance or DISTANCES[0]) for port in peers]
+    median = sorted(distances)[len(distances) // 2]
     traits: dict[str, list[object]] = {
+        "farther from the GPUs": [distance > median for distance in distances],
         "another model of adapter": [(port.model, port.board, port.rate_gbit_s) for port in peers],
         "on another InfiniBand subnet": [port.sm_lid for port in peers],
         "it carries the default route": [port.netdev in managing for port in peers],
@@ -192,7 +195,8 @@ def _ailing_rails(doubtful: Sequence[Port], healthy: Sequence[Port], expected: i
 
 def _could_be_a_rail(port: Port, model: Port) -> bool:
     same_card = (port.model, port.board) == (model.model, model.board)
-    return same_card and (bool(model.model) or port.rate_gbit_s * _OTHER_KIND_RATIO > model.rate_gbit_s)
+    far_slower = 0 < port.rate_gbit_s * _OTHER_KIND_RATIO <= model.rate_gbit_s
+    return same_card and (bool(model.model) or not far_slower)
 
 
 def lookalikes(ports: Sequence[Port]) -> list[Port]:

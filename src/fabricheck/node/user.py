@@ -47,6 +47,13 @@ def user_settings(environ: Mapping[str, str], conf: Iterable[str] = ()) -> dict[
     return settings
 
 
+def misspelt_settings(conf: Iterable[str]) -> tuple[str, ...]:
+    """Settings that NCCL overlooks for an `export`, a space, a byte-order mark or UTF-16."""
+    names = [name for name, equals, _ in (line.partition("=") for line in conf) if equals and "#" not in name]
+    meant = {name: re.search(r"NCCL_[A-Z0-9_]+", name.replace("\0", "")) for name in names}
+    return tuple(match[0] for name, match in meant.items() if match and match[0] != name)
+
+
 def rdma_turned_off(user: Mapping[str, str]) -> str:
     """The setting that turns RDMA off, if one does."""
     if nccl_integer(user.get("NCCL_IB_DISABLE")):

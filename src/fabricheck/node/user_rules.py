@@ -16,6 +16,13 @@ from fabricheck.node.user import rdma_turned_off
 
 
 def judge_user(node: Detection, has_peers: bool) -> Iterator[Finding]:
+    if node.misspelt:
+        yield Finding.warn(
+            "settings.conf-line-ignored",
+            subject=node.host,
+            message=f"NCCL will not see {listing(node.misspelt)} in its configuration file",
+            fix="Write NAME=value as plain ASCII, with no `export`, spaces, quotes or byte-order mark.",
+        )
     on_efa = any(port.link_layer == EFA for port in node.selected)
     if "NCCL_IB_HCA" in node.user and not rdma_turned_off(node.user) and not on_efa:
         listed = NcclList(node.user["NCCL_IB_HCA"])

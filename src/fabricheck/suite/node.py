@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from fabricheck.diagnose.node.verdict import judge_nodes
 from fabricheck.model.codec import encode
+from fabricheck.model.errors import InputError
 from fabricheck.model.evidence import Evidence
 from fabricheck.model.findings import Finding
 from fabricheck.model.node import Detection, Wanted
+from fabricheck.model.plan import Shape
 from fabricheck.model.preflight import Baseline, HostPreflight, PreflightEvidence, PreflightRequest
 from fabricheck.model.steps import Step, Task
 from fabricheck.node.settings import INTERFACE_SETTINGS
+from fabricheck.suite.options import CheckOptions
 from fabricheck.suite.run import Run
+
+
+def refuse(options: CheckOptions, shape: Shape) -> None:
+    root = options.node.node_root
+    if options.target.on == "local" and "{host}" not in root and not os.path.isdir(root):
+        raise InputError(f"--node-root {root} is not a directory")
 
 
 def detect_only(run: Run) -> None:

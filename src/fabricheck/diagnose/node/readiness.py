@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from fabricheck.model.findings import Finding
 from fabricheck.model.node import EFA, ETHERNET, Detection
@@ -18,12 +19,20 @@ _DEFAULT_LIMIT_BYTES = 64 << 20
 def judge_readiness(
     node: Detection, ready: Readiness, gpus: int, limits: NodeThresholds
 ) -> Iterator[Finding]:
+    yield _excused(_memlock(node.host, ready, limits), "" if node.selected else "no RDMA port is in use")
     if node.selected:
-        yield _memlock(node.host, ready, limits)
         yield from _verbs(node, ready.verbs)
         yield from _efa_plugin(node, ready)
-    if (gpus > 1 or node.selected) and not nccl_integer(node.user.get("NCCL_SHM_DISABLE")):
-        yield from _shared_memory(node.host, ready, gpus, limits)
+    needs_shm = (gpus > 1 or node.selected) and not nccl_integer(node.user.get("NCCL_SHM_DISABLE"))
+    for finding in _shared_memory(node.host, ready, gpus, limits):
+        yield _excused(finding, "" if needs_shm else "this run does not need it")
+
+
+def _excused(finding: Finding, excuse: str) -> Finding:
+    """A limit that does no harm here is still worth knowing, but is no warning."""
+    if not excuse or finding.level in ("pass", "skip"):
+        return finding
+    return replace(finding, level="skip", message=f"{finding.message}, but {excuse}", fix="")
 
 
 def judge_addressing(node: Detection, ready: Readiness) -> Iterator[Finding]:
@@ -45,9 +54,10 @@ def _memlock(host: str, ready: Readiness, limits: NodeThresholds) -> Finding:
         "node.memlock",
         "fail" if limit <= _DEFAULT_LIMIT_BYTES else "warn",
         host,
-        f"{message}, and RDMA must lock every buffer",
-        "Add the IPC_LOCK capability, or lift the limit where the job starts: docker --ulimit memlock=-1, "
-        "or LimitMEMLOCK=infinity for slurmd with PropagateResourceLimitsExcept=MEMLOCK.",
+        message,
+        "RDMA locks every buffer. Add the IPC_LOCK capability, or lift the limit where the job starts: "
+        "docker --ulimit memlock=-1, or LimitMEMLOCK=infinity for slurmd with "
+        "PropagateResourceLimitsExcept=MEMLOCK.",
     )
 
 
@@ -62,8 +72,8 @@ def _shared_memory(host: str, ready: Readiness, gpus: int, limits: NodeThreshold
         "node.shm",
         "fail" if gpus > 1 and free <= _DEFAULT_LIMIT_BYTES else "warn",
         host,
-        f"/dev/shm has {format_size(free)} free of {format_size(size)}; the ranks of a host meet there",
-        "Give it 1 GiB or more: docker --shm-size, or an emptyDir with medium Memory at /dev/shm.",
+        f"/dev/shm has {format_size(free)} free of {format_size(size)}",
+        "NCCL needs 1 GiB or so: use docker --shm-size, or an emptyDir with medium Memory at /dev/shm.",
     )
 
 

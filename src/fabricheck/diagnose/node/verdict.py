@@ -43,7 +43,9 @@ def _judge_host(evidence: Evidence, preflight: PreflightEvidence, name: str) -> 
     node = host.detection
     has_peers = len(preflight.hosts) > 1 and evidence.plan.runner != "local"
     gpus = next((len(survey.gpus) for survey in evidence.hosts if survey.name == name), 0)
-    yield from judge_detection(node, has_peers=has_peers)
+    # A run's NCCL version is unknown only if its PyTorch has no NCCL.
+    found = judge_detection(node, has_peers=has_peers)
+    yield from (finding for finding in found if finding.id != "roce.nccl-version-unknown")
     yield from judge_gpu_count(name, gpus, preflight.expect_gpus)
     if host.readiness:
         yield from judge_readiness(
