@@ -26,6 +26,7 @@ CAPTURES = {
     "full": lambda t: t.replace("4xHDR", "4xHDR s=4 w=2 v=4 e=4"),
     "grouped": lambda t: re.sub(r"(?m)^(\[\d+\])\t", r"\1[ext 3]\t", t).replace('"[3]\t', '"[3][ext 9]\t'),
     "no preambles": lambda t: re.sub(r"(?m)^\w+=0x.*\n", "", t),
+    "curly quotes": lambda t: re.sub('"(.*?)"', "\u201c\\1\u201d", t),
     "run twice": lambda t: t + t,
     "no last newline": str.rstrip,
     "wrapped": lambda t: re.sub(r"(?m)(.{60})(?=.)", "\\1\n", t.expandtabs()),

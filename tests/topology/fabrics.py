@@ -71,8 +71,8 @@ class Plant:
         self.connect(name, peer, rate, port, peer_port)
 
     def remove(self, name):
-        for port in list(self.nodes[name].ports):
-            self.pull(name, port)
+        while self.nodes[name].ports:
+            self.pull(name, min(self.nodes[name].ports))
 
     def text(self, rng=None):
         """As `ibnetdiscover` prints it; `rng` shuffles the records."""

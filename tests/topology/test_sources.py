@@ -72,6 +72,17 @@ def test_bad_guid_maps(text, why):
         read_guid_map(text, "map")
 
 
+def test_sharp_cut_within_a_guid():
+    text = "SwitchName=ibsw1 Nodes=" + ",".join(f"0x155d{number:04x}" for number in range(12))
+    assert not topology_from_text(text, guids={0x155D0000: "a"}).gaps
+    assert topology_from_text(text[:-3], guids={0x155D0000: "a"}).gaps
+
+
+def test_hosts_restricts_saved_tiers():
+    saved = {"schema": 1, "torsets": {"t0": ["a", "b"], "t1": ["c"]}, "tiers": [{"top": ["a", "b", "c"]}]}
+    assert groups(topology_from_text(json.dumps(saved), hosts="a")) == [["a"], ["a"]]
+
+
 def test_a_slurm_tree_of_uneven_depth():
     text = """# switches
     switchname=s0 nodes=a,b  # first

@@ -133,7 +133,7 @@ def test_fabrics_of_other_hosts_are_islands_and_a_repeat_is_one():
     first, second = fat_tree(hosts=8), fat_tree(hosts=8, rails=2, subnet=1, name="old")
     topology = analysed(first, second, first)
     assert sizes(topology) == [[4, 4, 4, 4], [8, 8]]
-    assert ids(judge_topology(topology)) == {"topology.islands"}
+    assert ids(judge_topology(topology), "warn", "skip") == {"topology.islands", "topology.repeated-fabric"}
 
 
 def test_the_guid_map_beats_descriptions():

@@ -7,6 +7,12 @@ from collections import Counter
 from itertools import pairwise
 
 _LONGEST_MARGIN = 200
+_PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
+
+
+def with_plain_quotes(text: str) -> str:
+    """Mail and word processors curl quotes and lengthen hyphens."""
+    return text if text.isascii() else text.translate(_PLAIN_PUNCTUATION)
 
 
 def without_margin(text: str, start_of_a_line: int) -> str:

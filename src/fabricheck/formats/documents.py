@@ -9,7 +9,9 @@ from typing import Any
 from fabricheck.model.errors import InputError
 
 _JSON_START = re.compile(r'^[ \t]*(?:\{\s*["}]|\[\s*[{\]])', re.MULTILINE)
-_YAML_START = re.compile(r"^(?:- +)?(?:apiVersion|items|kind|metadata|topology): *(?:\S+ *)?$", re.MULTILINE)
+_YAML_START = re.compile(
+    r"^(?:- +)?(?:apiVersion|items|kind|metadata|topology): *(?:\S+ *)?(?:#.*)?$", re.MULTILINE
+)
 _YAML_END = re.compile(r"^(?![\s#-]|[\w.]+:(?: |$))", re.MULTILINE)
 
 

@@ -53,6 +53,9 @@ def read_slurm_topology(text: str, source: str) -> SlurmTopology:
         line = line.partition("#")[0]
         if _STATEMENT.search(line):
             _add_line(topology, {key.lower(): a or b for key, a, b in _PAIR.findall(line)}, line)
+    *others, last = [node for nodes in topology.nodes.values() for node in nodes] or [""]
+    if len(others) > 8 and text.endswith(last) and topology.lists_guids and len(last) < min(map(len, others)):
+        topology.truncated = "it ends in the middle of a GUID"
     return topology
 
 

@@ -19,7 +19,7 @@ from fabricheck.suite.topology import obtain_topology
 from fabricheck.topology.domains import Topology
 from fabricheck.topology.nodes import topology_from_nodes
 from fabricheck.topology.options import PlaceOptions, SourceOptions
-from fabricheck.topology.placement import Placement, match_names, place
+from fabricheck.topology.placement import Placement, match_names, place, short_name
 from fabricheck.topology.sources import topology_from_text
 
 if TYPE_CHECKING:
@@ -53,7 +53,8 @@ def choose_hosts(source: SourceOptions, options: PlaceOptions, access: ClusterAc
     if source.hosts:
         free = list(known.values())
     faulty = {known[host] for host in faulty_hosts(topology) if host in known} if topology else set()
-    barred = set(_read_hosts(options.exclude or "")) | (faulty if options.healthy else set())
+    excluded = {short_name(host) for host in _read_hosts(options.exclude or "")}
+    barred = {host for host in free if short_name(host) in excluded or (options.healthy and host in faulty)}
     placement = place(topology, options.count, [host for host in free if host not in barred])
     strangers = set(free) - set(known.values()) - barred
     return Choice(placement, topology, list(_judge(placement, topology, faulty, strangers)), nodes)

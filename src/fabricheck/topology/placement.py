@@ -60,10 +60,16 @@ def match_names(topology: Topology, hosts: Iterable[str]) -> dict[str, str]:
     return known
 
 
+def short_name(host: str) -> str:
+    """Without its DNS domain, unless it is an address."""
+    first = host.partition(".")[0]
+    return host if first.isdecimal() else first.lower()
+
+
 def _by_short_name(hosts: Iterable[str]) -> dict[str, str]:
-    pairs = [(host.partition(".")[0].lower(), host) for host in hosts]
+    pairs = [(short_name(host), host) for host in hosts]
     uses = Counter(short for short, _ in pairs)
-    return {short: host for short, host in pairs if uses[short] == 1 and not short.isdecimal()}
+    return {short: host for short, host in pairs if uses[short] == 1}
 
 
 class _Planner:

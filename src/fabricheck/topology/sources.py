@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fabricheck.formats import iblinkinfo, ibnetdiscover, ibnetdiscover_ports, ibqueryerrors, slurm_topology
+from fabricheck.formats.captures import with_plain_quotes
 from fabricheck.formats.complaints import complaints_in_capture, with_complaints
 from fabricheck.formats.documents import read_document
 from fabricheck.formats.guid_map import read_guid_map
@@ -23,6 +24,7 @@ from fabricheck.topology import saved
 from fabricheck.topology.analysis import analyse
 from fabricheck.topology.domains import Topology
 from fabricheck.topology.nodes import topology_from_blocks, topology_from_nodes
+from fabricheck.topology.roles import select_hosts
 
 KNOWN_SOURCES = (
     "ibnetdiscover, iblinkinfo, sharp_cmd topology, Slurm's topology.conf or topology.yaml, "
@@ -87,9 +89,10 @@ def read_parts(text: str, source: str) -> list[Part]:
     errors = [ibqueryerrors.read_ibqueryerrors(text, source)] if ibqueryerrors.is_ibqueryerrors(text) else []
     if errors and "Link info:" in text and not ibnetdiscover.is_ibnetdiscover(text):
         return [*errors]  # --report-port quotes single lines of iblinkinfo
+    plain = with_plain_quotes(text)
     for recognises, read in _FABRIC_READERS:
-        if recognises(text):
-            return [with_complaints(read(text, source), complaints_in_capture(text)), *errors]
+        if recognises(plain):
+            return [with_complaints(read(plain, source), complaints_in_capture(text)), *errors]
     if errors:
         return [*errors]
     if slurm_topology.is_slurm_topology(text) and not text.lstrip().startswith(("{", "apiVersion")):
@@ -142,13 +145,21 @@ def assemble(
     elif len(shapes) == 1 and isinstance(shapes[0], SlurmTopology):
         topology = topology_from_blocks(shapes[0], hosts=hosts)
     elif len(shapes) == 1 and isinstance(shapes[0], Topology):
-        topology = shapes[0]
+        topology = _restricted(shapes[0], hosts) if hosts else shapes[0]
     else:
         raise InputError(
             "node labels and Slurm blocks cannot be combined with another source; "
             "to name a fabric's hosts by their nodes' annotations, give the node list to --guids"
         )
     return replace(topology, error_reports=reports)
+
+
+def _restricted(topology: Topology, hosts: str) -> Topology:
+    keep = select_hosts(topology.paths, hosts).__contains__
+    tiers = (
+        {name: tuple(filter(keep, members)) for name, members in tier.items()} for tier in topology.tiers
+    )
+    return replace(topology, tiers=tuple({name: kept for name, kept in t.items() if kept} for t in tiers))
 
 
 def _from_node_lists(lists: list[NodeList], hosts: str | None) -> Topology:

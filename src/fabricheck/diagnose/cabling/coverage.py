@@ -101,6 +101,14 @@ def left_out(topology: Topology, fabric: Fabric) -> Iterator[Finding]:
             subject=count(len(topology.service_hosts), "host"),
             message=f"not judged, as login, storage or management: {_hosts(topology.service_hosts)}",
         )
+    for source in topology.sources:
+        if not any(f" + {source} + " in f" + {kept.source} + " for kept in topology.fabrics):
+            yield Finding.skip(
+                "topology.repeated-fabric",
+                subject=source,
+                message="shows the same switches as another input, so its links were not judged",
+                fix="To see what differs between the two, give one of them to --against.",
+            )
     for other in topology.other_fabrics:
         size = count(len(other.switches), "switch", "switches")
         yield Finding.skip(
