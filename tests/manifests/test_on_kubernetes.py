@@ -40,6 +40,8 @@ def sysfs(cluster):
     infiniband_node(folders[0] / "own", rails=3)
     roce_node(folders[1] / "own", rails=2)
     Tree(folders[0] / "bare").interface("eth0", "192.168.0.9/24", default=True)
+    for device in folders[0].glob("own/dev/infiniband/*"):
+        device.chmod(0o666)  # as udev leaves them
     yield f"/var/lib/{cluster.namespace}"
     for folder in folders:
         shutil.rmtree(folder)
@@ -113,55 +115,60 @@ def test_each_pod_gets_the_values_of_its_own_node(cluster, apply, sysfs):
     cluster.kubectl("delete", "statefulset/train", "--cascade=foreground", "--timeout=45s")
 
 
-@pytest.fixture
-def stand_in_daemon(cluster, tmp_path):
-    """An image whose entry point behaves as Google's: slow to start, and then never done."""
-    root = tmp_path / "image"
+@pytest.fixture(scope="module")
+def stand_in(kubernetes_bed, tmp_path_factory):
+    """An image with an nccl.conf, and an entry point like Google's daemon: slow to start, and never done."""
+    root, name = tmp_path_factory.mktemp("image"), "bed.invalid/stand-in:1"
+    root.chmod(0o755)
     for folder in ("bin", "fts", "etc", "run"):
-        (root / folder).mkdir(parents=True)
+        (root / folder).mkdir()
     shutil.copy(shutil.which("busybox"), root / "bin/busybox")
-    for program in ("sh", "cat", "chmod", "sleep", "date"):
-        (root / "bin" / program).symlink_to("busybox")
+    links = {f"bin/{program}": "busybox" for program in ("sh", "cat", "chmod", "sleep", "date")}
+    for path, target in (links | {path: f"/usr/{path}" for path in ("lib", "lib64", "bin/bash")}).items():
+        (root / path).symlink_to(target)
     (root / "etc/nccl.conf").write_text("NCCL_DEBUG=WARN\n")
     (root / "fts/entrypoint_rxdm_container.sh").write_text(
         '#!/bin/sh\ntrap "echo stopped; exit 0" TERM\nsleep 3\ndate +%s\n'
         'echo "Buffer manager initialization completed." >"$HEALTH_CHECK_LOG_FILE"\nsleep 600 & wait\n'
     )
-    cluster.load_image("bed.invalid/tcpgpudmarxd-dev:v1.0.21", root)
-    return "bed.invalid/tcpgpudmarxd-dev:v1.0.21"
+    kubernetes_bed.load_image(name, root)
+    return name
 
 
-def test_the_workload_waits_for_the_daemon_and_the_job_completes(cluster, fabricheck, stand_in_daemon):
+def job_with_host_programs(**fields):
+    """It borrows the node's bash and Python."""
+    paths = {name: f"/usr/{name}" for name in ("bin", "lib", "lib64")}
+    mounts = [{"name": name, "mountPath": path, "readOnly": True} for name, path in paths.items()]
+    volumes = [{"name": name, "hostPath": {"path": path}} for name, path in paths.items()]
+    pod = template(container(volumeMounts=mounts, **fields), volumes=volumes, nodeName="node1")
+    return workload("Job", pod, backoffLimit=0)
+
+
+def test_the_workload_waits_for_the_daemon_and_the_job_completes(cluster, fabricheck, stand_in):
     gke = cluster.var_lib("node1") / cluster.namespace
     (gke / "nvidia/lib64").mkdir(parents=True)
     (gke / "nvidia/lib64/nccl-env-profile.sh").write_text("export NCCL_PROTO=Simple,LL128 NCCL_DEBUG=WARN\n")
-    script = "echo $(date +%s) $NCCL_PROTO $NCCL_DEBUG"
-    main = container(image=cluster.torch_image, command=["sh", "-c", script], env=env(NCCL_DEBUG="INFO"))
-    text = dump(workload("Job", template(main, nodeName="node1"), backoffLimit=0))
-    result = fabricheck(
-        "inject", "--gpudirect", "tcpxo", "--daemon-image", stand_in_daemon, stdin=text
-    ).stdout
+    command = ["sh", "-c", "echo $(date +%s) $NCCL_PROTO $NCCL_DEBUG"]
+    text = dump(job_with_host_programs(image=stand_in, command=command, env=env(NCCL_DEBUG="INFO")))
+    result = fabricheck("inject", "--gpudirect", "tcpxo", "--daemon-image", stand_in, stdin=text).stdout
     # The nodes share the host's file system, so GKE's folders are moved to one of the node's own.
-    on_node = f"path: /var/lib/{cluster.namespace}"
-    result = re.sub("path: (/home/kubernetes/bin|/dev(?=/aperture))", on_node, result)
+    on_node = f"        path: /var/lib/{cluster.namespace}"
+    result = re.sub("        path: (/home/kubernetes/bin|/dev(?=/aperture))", on_node, result)
     cluster.kubectl("apply", "-f", "-", stdin=result)
 
     pod = finished(cluster, "train")
+    assert pod["status"]["phase"] == "Succeeded", pod["status"]["containerStatuses"][0]["state"]
     cluster.kubectl("wait", "--for=condition=Complete", "job/train", "--timeout=60s")
     ready, last_words = log(cluster, pod, "tcpxo-daemon").split()
     started, protocols, debug = log(cluster, pod).split()
-    assert int(started) >= int(ready) and (last_words, protocols, debug) == (
-        "stopped",
-        "Simple,LL128",
-        "INFO",
-    )
+    assert int(started) >= int(ready)
+    assert (last_words, protocols, debug) == ("stopped", "Simple,LL128", "INFO")
 
 
-def test_the_images_own_nccl_conf_is_kept(cluster, apply, stand_in_daemon, tmp_path):
-    cluster.load_image("bed.invalid/with-conf:1", tmp_path / "image")
-    main = container(image="bed.invalid/with-conf:1", command=None, args=["cat", "/etc/nccl.conf"])
-    apply([workload("Job", template(main), backoffLimit=0)])
-    assert log(cluster, finished(cluster, "train")) == "NCCL_DEBUG=WARN\n"
+def test_without_a_command_the_values_arrive_after_the_images_own(cluster, apply, stand_in):
+    apply([job_with_host_programs(image=stand_in, command=None, args=["/bin/cat", "/etc/nccl.conf"])])
+    first, *_, last = log(cluster, finished(cluster, "train")).splitlines()
+    assert (first, last) == ("NCCL_DEBUG=WARN", "NCCL_SOCKET_IFNAME=eth0")
 
 
 @pytest.mark.parametrize(
@@ -192,7 +199,7 @@ def test_as_a_helm_post_renderer_for_two_releases(kubernetes, tmp_path, monkeypa
         "app.kubernetes.io/instance": "{{ .Release.Name }}",
     }
     (chart / "templates/job.yaml").write_text(dump(job))
-    monkeypatch.setenv("HELM_PLUGINS", str(tmp_path / "plugins"))
+    monkeypatch.setenv("HELM_DATA_HOME", str(tmp_path / "helm"))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     kubernetes.helm("plugin", "install", plugin)
     for release in ("one", "two"):

@@ -24,6 +24,8 @@ _TCPX_COMMAND = (
 
 def daemon_mode(container: Json) -> str | None:
     """`tcpx` or `tcpxo` if this container is the daemon."""
+    if pods.uses_gpus({}, container):
+        return None  # the daemon gets its GPUs by annotation, so this is a workload that shares its image
     by_name = re.fullmatch(r"(tcpxo?)-daemon", str(container.get("name")))
     by_command = "tcpxo" if _ENTRY_POINT in pods.command_line(container) else None
     by_command = "tcpx" if _TCPX_COMMAND[0] in pods.command_line(container) else by_command

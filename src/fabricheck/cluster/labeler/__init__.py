@@ -1,0 +1,1 @@
+"""What `label` reads from and writes to Kubernetes nodes."""
