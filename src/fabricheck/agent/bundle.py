@@ -48,7 +48,8 @@ def agent_zip() -> bytes:
     Detection also goes as bytecode. A node with another version of Python ignores that and compiles.
     """
     sources = (path for package in ("agent", "node", "model") for path in (_ROOT / package).rglob("*.py"))
-    return _build(sources, "fabricheck.agent.main", compiled=_imported_by(_DETECT))
+    often_run = (path for path in _imported_by(_DETECT) if path.stem not in ("user_rules", "files"))
+    return _build(sources, "fabricheck.agent.main", compiled=often_run)
 
 
 @cache
@@ -90,5 +91,5 @@ def _name(path: Path) -> str:
 
 
 def _bytecode(name: str, source: bytes) -> bytes:
-    code = compile(source, name, "exec", dont_inherit=True)
+    code = compile(source, name, "exec", dont_inherit=True, optimize=2)
     return MAGIC_NUMBER + _UNCHECKED_BYTECODE + source_hash(source) + marshal.dumps(code)
