@@ -211,6 +211,7 @@ def test_a_pod_uses_only_the_devices_that_it_was_given(tmp_path):
     tree.interface("eth0", "192.168.0.5/24", default=True)
     outcome = Outcome(tree)
     assert (outcome.selected, outcome.problems) == (["mlx5_2"], {})
+    assert "mlx5_0:1, mlx5_1:1, mlx5_3:1" in outcome.finding("rdma.not-given").message
     assert "/dev/infiniband/uverbs1 is missing" in outcome.reasons["mlx5_1"]
 
 

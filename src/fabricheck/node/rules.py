@@ -58,6 +58,9 @@ def _selection(node: Detection) -> Iterator[Finding]:
         if node.selected[0].link_layer == EFA:
             message += "; NCCL reaches them through the aws-ofi-nccl plugin, so NCCL_IB_HCA is not needed"
         yield Finding.ok("rdma.ports", subject=node.host, message=message)
+        if closed := [port.name for port in node.ports if port.open_error]:
+            message = f"sysfs also lists {listing(closed)}, which this container cannot open"
+            yield Finding.skip("rdma.not-given", subject=node.host, message=message)
         return
     cause, fix = _why_no_rdma(node)
     if node.wanted.require_rdma or node.wanted.expect_rate:
