@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
+from fabricheck.model.criteria import Criteria
+from fabricheck.model.explaining import ExplainOptions
 from fabricheck.model.measurements import bus_factor
+from fabricheck.suite.explain import explain
 from tests.support import ids
 
 
@@ -29,6 +32,18 @@ REAL_LOGS = {
     "killed-no-launcher": Expected(("nccl.peer-lost", "torch.watchdog-timeout"), "rank 1"),
     "stalled": Expected(("torch.watchdog-timeout",), "rank 1"),
 }
+
+
+def explained(folder, *texts, require_rdma=False, min_busbw=None, **options):
+    paths = [folder / f"{index}.log" for index in range(len(texts))]
+    for path, text in zip(paths, texts, strict=True):
+        path.write_text(text, encoding="utf-8")
+    criteria = Criteria(require_rdma=require_rdma, min_busbw=min_busbw)
+    return explain(paths, ExplainOptions(criteria=criteria, **options))
+
+
+def problems(result):
+    return [finding for finding in result.findings if finding.level not in ("pass", "skip")]
 
 
 def info(host, text, pid=100):

@@ -83,8 +83,8 @@ def judge_copies(logs: Sequence[BenchmarkLog]) -> Iterator[Finding]:
         yield (Finding.fail if certain else Finding.warn)(
             "benchmark.separate-copies",
             subject=f"{op} in {source}",
-            message=f"{len(copies)} separate single-host tests ran, each with its own rank 0 (on {listing(hosts)}), "
-            "so no number here crossed the network",
+            message=f"{len(copies)} separate single-host tests ran, each with its own rank 0 "
+            f"(on {listing(hosts)}), so no number here crossed the network",
             fix=_WITHOUT_MPI if certain else f"If this was meant as one test: {_WITHOUT_MPI}",
         )
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fabricheck.model.nccl import NcclProcess, Symptom
 from fabricheck.model.wording import count, listing, natural
 
-_TIMEOUTS = ("torch.watchdog-timeout", "gloo.timeout")
+TIMEOUTS = ("torch.watchdog-timeout", "gloo.timeout")
 # These come from a rank that is itself well, about one that is gone.
 _ABOUT_THE_PEER = ("nccl.peer-lost", "gloo.peer-lost", "nccl.connect-refused", "job.node-failure")
 
@@ -50,19 +50,20 @@ class Addresses:
 
 def blame(alike: list[Sighted], processes: Sequence[NcclProcess], addresses: Addresses) -> Blame:
     kind = alike[0].symptom.kind
-    if kind in _TIMEOUTS and (found := _straggler(alike, processes)):
+    if kind in TIMEOUTS and (found := _straggler(alike, processes)):
         return found
     links = [_ends(one, addresses) for one in alike]
     if kind in _ABOUT_THE_PEER and (found := _silent(alike, processes, addresses)):
         return found
     hosts = sorted({host for ends in links for host in ends}, key=natural)
-    if not hosts:
+    alone = len({one.process.label for one in alike}) == 1 and kind.startswith("job.")
+    if not hosts or alone:
         return Blame(listing(dict.fromkeys(one.process.label for one in alike), 3))
     common = [host for host in hosts if all(host in ends for ends in links)]
     if len(common) == 2:
         return Blame(
             " and ".join(_part(host, links) for host in common),
-            f"Every such error is between {common[0]} and {common[1]}; the log cannot say which end is at fault.",
+            f"Every such error is between {common[0]} and {common[1]}; either end may be at fault.",
         )
     if common:
         part, others = _part(common[0], links), len(hosts) - 1
@@ -103,7 +104,9 @@ def _most_involved(hosts: list[str], links: list[dict[str, str]]) -> Blame:
 def _silent(alike: list[Sighted], processes: Sequence[NcclProcess], addresses: Addresses) -> Blame | None:
     """A rank that dies says nothing; those that lose it then fail, and are lost by others in turn."""
     peers = list(dict.fromkeys(addresses.peer_of(one) for one in alike if one.symptom.peer))
-    quiet = [process for process in processes if not process.errors and process.host in peers]
+    quiet = [
+        process for process in processes if process.ranks and process.host in peers and _is_quiet(process)
+    ]
     if len(quiet) == 1:
         return Blame(quiet[0].label, f"Others lost {quiet[0].label}, which logged no error of its own.")
     reporters = {one.process.host for one in alike}
@@ -112,35 +115,40 @@ def _silent(alike: list[Sighted], processes: Sequence[NcclProcess], addresses: A
     return None
 
 
+def _is_quiet(process: NcclProcess) -> bool:
+    return all(error.kind.startswith("job.rank-") for error in process.errors)
+
+
 def _straggler(alike: list[Sighted], processes: Sequence[NcclProcess]) -> Blame | None:
     """The ranks that time out are those that arrived. The fault is with one that did not."""
-    for detail, words in (
-        ("enqueued", "had begun fewer collectives"),
-        ("sequence", "was at an earlier collective"),
-    ):
-        reached = {
-            one.process.label: int(one.symptom.details[detail])
-            for one in alike
-            if detail in one.symptom.details
-        }
-        least = min(reached.values(), default=0)
-        behind = [label for label, number in reached.items() if number == least]
-        if behind and 2 * len(behind) <= len(reached):
-            return Blame(
-                listing(behind, 3),
-                f"{listing(behind)} {words} ({least}) than the others ({max(reached.values())}).",
-            )
-    waiting = {
-        rank for one in alike for rank in (one.process.ranks or (one.process.rank,)) if rank is not None
-    }
+    waiting = {rank for one in alike for rank in one.process.ranks or [one.process.rank] if rank is not None}
     labels = {rank: process.label for process in processes for rank in process.ranks}
     world = max([process.nranks or 0 for process in processes] + [max(waiting, default=-1) + 1])
-    if 0 < world - len(waiting) <= len(waiting):
-        absent = [labels.get(rank, f"rank {rank}") for rank in range(world) if rank not in waiting]
-        return Blame(
-            listing(absent, 3), f"{count(len(waiting), 'rank')} waited; {listing(absent)} did not report it."
-        )
-    return _odd_call(alike)
+    absent = [rank for rank in range(world) if rank not in waiting] if world <= 2 * len(waiting) else []
+    names = [labels.get(rank, f"rank {rank}") for rank in absent]
+    silent = Blame(
+        listing(names, 3), f"{count(len(waiting), 'rank')} waited; {listing(names)} did not report it."
+    )
+    if absent and all(rank in labels for rank in absent):
+        return silent
+    # A rank that shows nowhere may only lack its log, so other evidence comes first.
+    return (
+        _behind(processes, "sequence", "was at an earlier collective")
+        or _odd_call(alike)
+        or _behind(processes, "enqueued", "had begun fewer collectives")
+        or (silent if absent else None)
+    )
+
+
+def _behind(processes: Sequence[NcclProcess], detail: str, words: str) -> Blame | None:
+    reached = {
+        p.label: int(e.details[detail]) for p in processes for e in p.errors[::-1] if detail in e.details
+    }
+    least, most = min(reached.values(), default=0), max(reached.values(), default=0)
+    behind = [label for label, number in reached.items() if number == least]
+    if not behind or 2 * len(behind) > len(reached):
+        return None
+    return Blame(listing(behind, 3), f"{listing(behind)} {words} ({least}) than the others ({most}).")
 
 
 def _odd_call(alike: list[Sighted]) -> Blame | None:

@@ -59,7 +59,7 @@ _LINK = Cause(
 )
 _RAILS = Cause(
     "The rails are separate subnets with no route between them",
-    "`ping -I <rail 0 interface> <peer's rail 1 address>`; if it fails, set NCCL_CROSS_NIC=0 and leave PXN on",
+    "`ping -I <rail 0 interface> <peer's rail 1 address>`; if it fails, set NCCL_CROSS_NIC=0 and keep PXN",
     "RoCE",
 )
 _CONGESTION = Cause(
@@ -82,7 +82,7 @@ _PEER_MEMORY = Cause(
 )
 _MIXED_LINKS = Cause(
     "InfiniBand and RoCE ports are mixed in one job",
-    '`ibstat | grep -E "^CA|Link layer"`; list ports of one link layer in NCCL_IB_HCA, as `fabricheck detect` does',
+    '`ibstat | grep -E "^CA|Link layer"`; list ports of one link layer in NCCL_IB_HCA',
 )
 _INTERFACE = Cause(
     "NCCL chose an interface that the other hosts cannot reach",
@@ -140,7 +140,7 @@ MEANINGS: dict[str, Meaning] = {
         "NCCL's automatic GID choice read a slot that this pod cannot see",
         Cause(
             "The pod's GID table is sparse (macvlan), which NCCL 2.21 to 2.25 cannot scan",
-            "upgrade to NCCL 2.26.2 or later, or start the job with `fabricheck exec` to pin the index per pod",
+            "upgrade to NCCL 2.26.2 or later, or start the job with `fabricheck exec` to pin each pod's GID",
         ),
     ),
     "nccl.incompatible-devices": _means(Depth.ROOT, "two adapters have different link layers", _MIXED_LINKS),
@@ -148,7 +148,7 @@ MEANINGS: dict[str, Meaning] = {
         Depth.ROOT,
         "one rank connected with a transport that the other was not using",
         Cause(
-            "The hosts disagree on the transport: one has working InfiniBand and another fell back to sockets",
+            "The hosts disagree on the transport: one has working RDMA and another fell back to sockets",
             "compare `grep 'Using network'` across ranks, and `fabricheck detect` on each host",
         ),
     ),
@@ -166,7 +166,7 @@ MEANINGS: dict[str, Meaning] = {
         "memory could not be pinned for RDMA",
         Cause(
             "The memlock limit is too low in the launched process",
-            "`ulimit -l` under the launcher (srun, mpirun, the pod) must print unlimited; containers need IPC_LOCK",
+            "`ulimit -l` under the launcher (srun, mpirun) must print unlimited; containers need IPC_LOCK",
         ),
         Cause(
             "The adapter ran out of queues, which happens at hundreds of nodes with no limit set",
@@ -298,6 +298,12 @@ MEANINGS: dict[str, Meaning] = {
         ),
     ),
     "job.rank-stopped": _means(Depth.WRAPPER, "a rank aborted or was told to stop", _MORE_LOG),
+    "job.rank-exited": _means(
+        Depth.WRAPPER,
+        "a rank exited with an error",
+        Cause("The program failed", "read the traceback above that line"),
+        _MORE_LOG,
+    ),
     "job.time-limit": _means(
         Depth.EITHER,
         "the scheduler ended the job",

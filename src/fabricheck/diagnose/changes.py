@@ -60,7 +60,7 @@ def _link_state(port: Port) -> str:
 
 
 def _cables(old: FabricSketch, new: FabricSketch) -> Iterator[Change]:
-    """Of the hosts and leaves that both runs had. Torsets are numbered afresh, so their names prove nothing."""
+    """Of the hosts and leaves that both runs had. Torsets are numbered afresh, so names prove nothing."""
     if not old.links or not new.links:
         yield from _neighbours(old, new)
         return

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from fabricheck.diagnose.blame import Addresses, Sighted, blame
+from fabricheck.diagnose.blame import TIMEOUTS, Addresses, Sighted, blame
 from fabricheck.diagnose.causes import LINK_LOCAL_GID, MEANINGS, WRONG_GID, Cause, Depth, Meaning
 from fabricheck.model.findings import Finding
 from fabricheck.model.nccl import NcclProcess, Symptom
-from fabricheck.model.wording import count, listing
+from fabricheck.model.wording import count, listing, natural
 
 # These end a process that was already in trouble just as often as they begin the trouble.
 _ENDINGS = ("job.exception", "job.rank-killed", "job.cuda-error")
@@ -34,21 +34,28 @@ class Chronicle:
 def chronicle(processes: Sequence[NcclProcess]) -> Chronicle:
     """Logs of different hosts rarely share a clock, so what an error can follow from decides before time."""
     errors = [Sighted(process, error) for process in processes for error in process.errors]
-    timed = all(one.symptom.time for one in errors)
-    errors.sort(key=lambda one: (one.symptom.time if timed else "", *_position(one.symptom)))
+    errors.sort(key=lambda one: _position(one.symptom))
     depths = [_depth(one) for one in errors]
     shallowest = min(depths, default=Depth.ROOT)
-    began = min(
-        (one.symptom.time for one, depth in zip(errors, depths, strict=True) if depth == shallowest),
-        default="",
-    )
-    story = Chronicle([], [])
-    for one, depth in zip(errors, depths, strict=True):
-        earlier = depth == Depth.EITHER and "" < one.symptom.time < began
-        (story.first if depth == shallowest or earlier else story.followed).append(one)
-    if all(one.symptom.time for one in story.first):
-        story.first.sort(key=lambda one: one.symptom.time)
-    return story
+    first = _in_time([one for one, depth in zip(errors, depths, strict=True) if depth == shallowest])
+    if shallowest >= Depth.ECHO:  # each of these leads to the others
+        first = [one for one in first if one.symptom.kind == first[0].symptom.kind]
+    elif shallowest == Depth.ROOT and first:
+        either = (one for one, depth in zip(errors, depths, strict=True) if depth == Depth.EITHER)
+        first = _in_time([*first, *(one for one in either if "" < one.symptom.time < first[0].symptom.time)])
+    chosen = {id(one) for one in first}
+    return Chronicle(first, [one for one in errors if id(one) not in chosen])
+
+
+def _in_time(errors: list[Sighted]) -> list[Sighted]:
+    """Between files with no times, a time-out is taken to have closed the connections, not the reverse."""
+    timed = {one.symptom.kind for one in errors if one.symptom.time} == {one.symptom.kind for one in errors}
+    scattered = len({one.symptom.quote.source for one in errors}) > 1
+
+    def moment(one: Sighted) -> tuple[str, bool]:
+        return (one.symptom.time or "later") if timed else "", scattered and one.symptom.kind not in TIMEOUTS
+
+    return sorted(errors, key=moment)
 
 
 def first_errors(processes: Sequence[NcclProcess], *, cause_known: bool = False) -> Iterator[Finding]:
@@ -89,10 +96,12 @@ def _depth(one: Sighted) -> Depth:
 def _headline(alike: list[Sighted], *, first: bool) -> str:
     symptom = alike[0].symptom
     summary = _meaning(symptom.kind).summary.replace("a signal", symptom.details.get("signal", "a signal"))
-    reporters = list(dict.fromkeys(one.process.label for one in alike))
+    reporters = sorted({one.process.label for one in alike}, key=natural)
     total = sum(one.symptom.count for one in alike)
-    times = f", {total:,} times" if total > 1 else ""
-    return f"{'first error: ' if first else ''}{summary} ({listing(reporters, 3)}{times})"
+    times = f"{total:,} times, by " if total > 1 else "by "
+    if symptom.kind.startswith("job.rank-"):
+        return f"{'first error: ' if first else ''}{summary}"
+    return f"{'first error: ' if first else ''}{summary} (logged {times}{listing(reporters, 3)})"
 
 
 def _context(one: Sighted) -> Iterator[str]:
@@ -123,6 +132,8 @@ def _causes(meaning: Meaning, alike: list[Sighted]) -> list[Cause]:
     gids = [one.symptom.details.get(end, "") for one in alike for end in ("local_gid", "remote_gid")]
     if WRONG_GID in causes and any(gid.startswith("fe80:") for gid in gids):
         return [LINK_LOCAL_GID, *(cause for cause in causes if cause != WRONG_GID)]
+    if alike[0].symptom.details.get("signal") in ("SIGSEGV", "SIGBUS"):
+        return causes[::-1]
     return causes
 
 

@@ -71,6 +71,13 @@ def _distinct(values: Iterable[object]) -> str:
     return ", ".join(sorted({str(value) for value in values if value}))
 
 
+def _with_exceptions(values: dict[str, str]) -> str:
+    """`28.39.1002, but 28.36.1010 on mlx5_3`."""
+    usual = max(sorted(values.values()), key=list(values.values()).count, default="")
+    others = ", ".join(f"{value} on {name}" for name, value in values.items() if value not in (usual, ""))
+    return f"{usual}, but {others}" if others else usual
+
+
 def _surveyed(evidence: Evidence) -> _Stated:
     for host in evidence.hosts:
         yield host.name, "hardware", "GPUs", _counted(gpu.name for gpu in host.gpus) or "none"
@@ -97,7 +104,7 @@ def _node_facts(found: HostPreflight) -> Iterator[tuple[str, str, object]]:
     yield "hardware", "Compute ports", _counted(links) or "none"
     yield "hardware", "Adapter model", _distinct(port.model for port in ports)
     yield "hardware", "RoCE MTU", _distinct(port.roce_mtu for port in ports)
-    yield "firmware", "Adapter firmware", _distinct(port.firmware for port in ports)
+    yield "firmware", "Adapter firmware", _with_exceptions({port.adapter: port.firmware for port in ports})
     yield from (("settings", *item) for item in found.detection.env.items())
     if ready := found.readiness:
         yield "versions", "Kernel", ready.kernel

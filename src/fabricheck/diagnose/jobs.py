@@ -82,10 +82,10 @@ def judge_start(processes: Sequence[NcclProcess]) -> Iterator[Finding]:
         yield Finding.unknown(
             "nccl.init-unfinished",
             subject=f"rank {listing(absent, 3)}" if absent else listing(hosts_of(waiting), 3),
-            message=f"{count(len(waiting), 'process', 'processes')} began NCCL's start-up and did not finish it"
+            message=f"{count(len(waiting), 'process', 'processes')} began NCCL's start-up and never ended it"
             f"{never}. The job hung there, or the log is cut short\n{waiting[0].quotes['communicator']}",
-            fix="Check that every rank started, and that NCCL_SOCKET_IFNAME names an interface on which the hosts "
-            "reach each other. `py-spy dump --pid <pid>` shows where a rank waits.",
+            fix="Check that every rank started, and that NCCL_SOCKET_IFNAME names an interface on which "
+            "the hosts reach each other. `py-spy dump --pid <pid>` shows where a rank waits.",
         )
     elif started:
         part = f"{len(seen):,} of {count(world, 'rank')} (the others' logs are not here)" if absent else ""
@@ -104,5 +104,5 @@ def judge_size(processes: Sequence[NcclProcess], expected_hosts: int | None) -> 
             "nccl.too-few-hosts",
             subject=listing(hosts_of(processes), 3),
             message=f"NCCL joined {count(hosts, 'host')}, not the {expected_hosts} expected",
-            fix="Check the launcher's node count, and that all hosts are given the same MASTER_ADDR and WORLD_SIZE.",
+            fix="Check the launcher's node count; all hosts need the same MASTER_ADDR and WORLD_SIZE.",
         )

@@ -37,7 +37,9 @@ def judge_logged_bandwidth(
         yield from [] if judged else [_against_baseline(log)]
     elif hosts == 1:
         yield _one_host(log, peak, options)
-    elif (found := _line_rate(log, processes, options)) and _ceiling(log, hosts, found[0]):
+    elif (found := _line_rate(log.ranks // hosts if hosts else 0, processes, options)) and _ceiling(
+        log, hosts, found[0]
+    ):
         yield from _against_line_rate(log, peak, hosts, *found, options)
     elif not judged:
         yield _unjudged(log, peak, hosts, processes, options)
@@ -77,11 +79,10 @@ def _one_host(log: BenchmarkLog, peak: Measurement, options: ExplainOptions) -> 
 
 
 def _line_rate(
-    log: BenchmarkLog, processes: Sequence[NcclProcess], options: ExplainOptions
+    ranks: int, processes: Sequence[NcclProcess], options: ExplainOptions
 ) -> tuple[LineRate, str] | None:
-    """Of a typical host, and where the figures come from."""
+    """Of a typical host with that many ranks, and where the figures come from."""
     used, logged = _adapters([process for process in processes if not is_socket_network(process.network)])
-    ranks = min((log.hosts or {}).values(), default=0)
     number, reason = _adapter_count(options.expect_hcas, ranks, len(used), len(logged))
     known = sorted(
         (rate for name, rate in logged.items() if rate and (not used or name in used)), reverse=True
@@ -143,8 +144,8 @@ def _against_line_rate(
         yield Finding.warn(
             "benchmark.above-the-wire",
             subject=subject,
-            message=f"{_figure(peak)} is {percent:.0f}% of what the adapters can carry ({line}), so it does not "
-            f"measure them: tree, NVLS and SHARP algorithms send less across the network\n{origin}",
+            message=f"{_figure(peak)} is {percent:.0f}% of what the adapters can carry ({line}), so it "
+            f"does not measure them: tree, NVLS and SHARP send less across the network\n{origin}",
             fix="Rerun with NCCL_ALGO=Ring. If it was a ring, the rate or the adapter count is too low.",
         )
         return
@@ -192,7 +193,7 @@ def _against_baseline(log: BenchmarkLog) -> Finding:
             "benchmark.slower-than-dense",
             subject=subject_of(log),
             message=f"{message}, longer than NCCL's {dense.time_us:g} us for {format_size(dense.bytes)}",
-            fix="NVSHMEM is probably off its fast transport: set NVSHMEM_IB_ENABLE_IBGDA=1 and NVSHMEM_DEBUG=INFO.",
+            fix="NVSHMEM may be off IBGDA: rerun with NVSHMEM_IB_ENABLE_IBGDA=1 and NVSHMEM_DEBUG=INFO.",
         )
     message += "; MoE kernels are bound by latency, so that is not held to a line rate"
     return Finding.skip("bandwidth.unjudged", subject=subject_of(log), message=message)

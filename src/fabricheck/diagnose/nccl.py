@@ -10,7 +10,7 @@ from fabricheck.model.nccl import NcclProcess, is_rdma_network, is_socket_networ
 from fabricheck.model.wording import count, listing, natural
 
 _WHY_SOCKETS = {
-    "nccl.no-verbs-library": "The image has no verbs library: install libibverbs1 and ibverbs-providers (rdma-core).",
+    "nccl.no-verbs-library": "The image has no verbs library: install libibverbs1 and ibverbs-providers.",
     "nccl.device-unopenable": "The adapter is listed but cannot be opened: give the container access to "
     "/dev/infiniband (--device, or an RDMA resource on Kubernetes) and IPC_LOCK.",
 }
@@ -88,7 +88,7 @@ def _disagreements(processes: Sequence[NcclProcess]) -> Iterator[Finding]:
         yield Finding.fail(
             "nccl.transport-mismatch",
             subject=listing(hosts_of(fallen), 3) if fallen else _odd_hosts(networks),
-            message=f"ranks disagree on the transport, which hangs start-up: {_evidence(networks, 'network')}",
+            message=f"ranks disagree on the transport, which hangs them: {_evidence(networks, 'network')}",
             fix="Make the hosts alike: the same adapters, verbs library and network plugin. "
             "Compare `fabricheck detect` on one host of each kind.",
         )
@@ -150,7 +150,7 @@ def _socket_fix(settings: dict[str, str]) -> str:
     if is_socket_network(settings.get("NCCL_NET")):
         return "NCCL_NET=Socket turns RDMA off: unset it."
     if "NCCL_IB_HCA" in settings:
-        return f"NCCL_IB_HCA={settings['NCCL_IB_HCA']} matches no active port: compare it with `fabricheck detect`."
+        return f"NCCL_IB_HCA={settings['NCCL_IB_HCA']} matches no active port: see `fabricheck detect`."
     return (
         "Run `fabricheck detect` where the job runs: it says whether adapters, /dev/infiniband "
         "or the verbs library are missing."

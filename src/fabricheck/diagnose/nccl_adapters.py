@@ -45,7 +45,7 @@ def _prefix_matches(processes: list[NcclProcess]) -> Iterator[Finding]:
         yield Finding.warn(
             "nccl.hca-prefix",
             subject=_about(affected),
-            message=f"NCCL_IB_HCA={value} also selected {listing(_unasked(one))}, because its names are prefixes"
+            message=f"NCCL_IB_HCA={value} also selected {listing(_unasked(one))}, since names are prefixes"
             f"\n{one.quotes['adapters']}",
             fix=f"Begin the value with `=` for exact names: `NCCL_IB_HCA=={value}`.",
         )
@@ -59,7 +59,7 @@ def _mixed_link_layers(processes: list[NcclProcess]) -> Iterator[Finding]:
         yield Finding.warn(
             "nccl.mixed-link-layers",
             subject=_about(mixed or on_roce),
-            message=f"NCCL took up RoCE ({listing(one.roce_adapters)}) beside InfiniBand, and the two cannot connect"
+            message=f"NCCL took up RoCE ({listing(one.roce_adapters)}) beside InfiniBand; they cannot connect"
             f"\n{one.quotes['adapters']}",
             fix=f"Use ports of one link layer. {_CHOOSE}",
         )
@@ -85,7 +85,7 @@ def _unlike_hosts(processes: list[NcclProcess]) -> Iterator[Finding]:
     yield Finding.warn(
         "nccl.adapters-differ",
         subject=_about(odd),
-        message=f"{odd[0].host} gave NCCL {count(len(own), 'adapter')} and other hosts {usual}: it {difference}"
+        message=f"{odd[0].host} gave NCCL {count(len(own), 'adapter')}, others {usual}: it {difference}"
         f"\n{odd[0].quotes['adapters']}",
         fix=f"Look for a port that is down (`ibstat`), or a storage adapter that was let in. {_CHOOSE}",
     )
@@ -135,7 +135,7 @@ def _mtus(processes: list[NcclProcess]) -> Iterator[Finding]:
         yield Finding.warn(
             "nccl.mtu-mismatch",
             subject=_about(small),
-            message=f"has an RDMA MTU of {small[0].mtu} and other hosts {max(sizes)}\n{small[0].quotes['mtu']}",
+            message=f"has an RDMA MTU of {small[0].mtu}, others {max(sizes)}\n{small[0].quotes['mtu']}",
             fix="Make the MTU equal on all hosts: `ibv_devinfo | grep active_mtu`.",
         )
 
@@ -158,6 +158,6 @@ def _notices(processes: list[NcclProcess]) -> Iterator[Finding]:
         yield Finding.skip(
             "nccl.device-unopenable",
             subject=those_with(notice.kind),
-            message=f"NCCL left out {notice.adapter}, which is listed in sysfs but cannot be opened\n{notice.quote}",
+            message=f"NCCL left out {notice.adapter}, which is listed but cannot be opened\n{notice.quote}",
             fix="If the job should use it, give the container its node in /dev/infiniband.",
         )

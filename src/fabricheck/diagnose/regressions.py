@@ -28,7 +28,7 @@ class Floors(NamedTuple):
 
 
 _OWN_GPUS = Floors(15, 10, 5, 5)
-_SHARED_PROCESSORS = Floors(75, 60, 50, 25)
+_SHARED_PROCESSORS = Floors(100, 80, 60, 25)
 
 
 class _Row(NamedTuple):

@@ -14,18 +14,19 @@ _PREFIX = re.compile(
             r" ?\[rank(?P<torch>\d{1,9})\]:",
             r" ?\[pod/(?P<pod>[^/\]]+)/[^\]]*\]",  # kubectl logs --prefix
             r" ?\([^()]*pid=(?P<pid>\d{1,9})(?:, ip=(?P<ip>[^)]+))?\)",  # Ray
-            rf" ?(?:[A-Z][a-z]{{2}} [A-Z][a-z]{{2}} +\d\d? {_CLOCK} \d{{4}}|{_STAMP}(?: std(?:out|err) [FP])?):?",
+            rf" ?[A-Z][a-z]{{2}} [A-Z][a-z]{{2}} +\d\d? {_CLOCK} \d{{4}}",  # mpirun --timestamp-output
+            rf" ?{_STAMP}(?: std(?:out|err) [FP])?:?",
             r" ?\[[^\]]{1,80}\](?:<std(?:out|err)>)?:?",  # torchrun --tee, MPICH, bracketed times
             r" ?<std(?:out|err)>:",
             r" {0,6}(?P<srun>\d{1,9}):(?= |$)",  # srun --label
             r" ?[\w.-]+ +\|(?= |$)",  # docker compose
-            r" ?(?P<pdsh>[A-Za-z][\w.-]*\d[\w.-]*):(?= |$)",  # pdsh, clush, DeepSpeed
+            r" ?(?P<pdsh>(?=[\w.-]*\d)\w[\w.-]*):(?= |$)",  # pdsh, clush, DeepSpeed
         )
     )
 )
 _MOST_PREFIXES = 6
 _RANK = re.compile(r"\[rank(\d{1,9})\]|\[(?:PG ID 0 [^\]]{0,80}|PG 0 )?Rank (\d{1,9})\]")
-_TIME = re.compile(rf"(?:\d{{4}}[-/](\d\d)[-/](\d\d)[T ]|\b[EWIF](\d\d)(\d\d) )({_CLOCK})")
+_TIME = re.compile(r"(?:\d{4}[-/](\d\d)[-/](\d\d)[T ]|\b[EWIF](\d\d)(\d\d) )(\d\d:\d\d:\d\d)")
 
 
 class Origin(NamedTuple):
@@ -55,8 +56,8 @@ def split_prefix(line: str) -> Origin:
 
 
 def time_of(line: str) -> str:
-    """The first time in the line as `MM-DD HH:MM:SS.fraction`, which sorts; empty if it has none."""
+    """The first time in the line as `MM-DD HH:MM:SS`, or nothing. PyTorch's fractions are out of order."""
     match = _TIME.search(line, 0, 300)
     if not match:
         return ""
-    return f"{match[1] or match[3]}-{match[2] or match[4]} {match[5].replace(',', '.')}"
+    return f"{match[1] or match[3]}-{match[2] or match[4]} {match[5]}"

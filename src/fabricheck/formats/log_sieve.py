@@ -1,28 +1,38 @@
-"""Picking out the few lines of a huge log that the readers need, at a fraction of their cost per line."""
+"""Picking out the few lines of a huge log that the readers need, at a fraction of their cost per line.
+
+A log has millions of lines but few shapes: what is left of a line without its numbers and addresses. Each
+shape is looked at once, and a block without a shape of interest is never split into lines.
+"""
 
 from __future__ import annotations
 
 import re
-from functools import lru_cache
+from collections.abc import Iterable
+from itertools import compress, count
 
 from fabricheck.formats.nccl_log import LONGEST_LINE, says_something
 
+_NUMERALS = b"0123456789abcdef"
 _INFO = "NCCL INFO "
-# How the INFO lines that the readers use begin. Per-collective lines, the bulk of a large log, do not.
-_OPENINGS = frozenset(
-    ("NET/", "Usin", "Boot", "comm", "nccl", "NCCL", "RCCL", "Call", "Fail", "GPU ", "OFI_", "FI_P")
-)
-_CHANNEL_OPENINGS = frozenset(("Chan", "Ring", "Coll"))
-# Every error that a program prints holds one of these. Only pasted excerpts lack them, and those are short.
-_TROUBLE = ("CCL", "rror", "ail", "imeout", "imed out", "signal", "Exception", "peermem", "OOMK", "y domains")
-_TABLE_STARTS = ("nThread", "Collective test", "-tests version", "_perf", "E/tok", "EP=")
 _TABLE_LINE = re.compile(
-    r"0\s+0+\s+[a-z]|0\s+[0.]+\s+[0.]+\s+[0N]|GB/s|E/tok|EP=|\.tsv|_perf|Test \w+|Collective test|tests version"
-    r"|nThread|Rank .*Pid|count\s+type|Out of bounds|Avg bus"
+    r"\d\s+\d+\s+(?:b?float|double|half|u?int(?:\d|\b)|char\b|fp?8)|GB/s\s+\d+\s+\d+\.\d"
+    r"|E/tok|EP=\d+\s+DP|all\.tsv|_perf\b"
+    r"|Test (?:\w+ )?(?:failure|timeout)|Collective test|ccl-tests version|nThread|Rank .{1,30}Pid"
+    r"|count\s+type|Out of bounds values|Avg bus"
 )
-_TO_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
-_MOST_REMEMBERED = 200_000
-_MOST_REMEMBERED_LENGTH = 16 * 2**20
+_REST_OF_A_ROW = re.compile(r"\d\s+[\d.e+]+\s+[\d.e+]+\s+[\dN]")
+# Every error and table line that a program prints holds one of these. Pasted excerpts may not, but are short.
+_KEYWORDS = (
+    *("CCL", "rror", "ail", "imeout", "imed out", "signal", "Exception", "peermem", "OOMK", "y domains"),
+    *("#", "float", "double", "half", "int", "e4m3", "e5m2", "N/A", "GB/s", "E/tok", "EP=", ".tsv", "_perf"),
+)
+_SHORTEST_FILLER = 16
+_EXCERPT_LINES = 2000
+_MEMORY_BYTES = 24 * 2**20  # for each of the three things that are remembered
+_ENTRY_BYTES = 150
+
+# What a shape is good for; several may apply.
+_CHANNEL, _FACT, _TROUBLE, _TABLE, _ROW_REST = 1, 2, 4, 8, 16
 
 Numbered = list[tuple[int, str]]
 
@@ -31,105 +41,123 @@ class Sieve:
     """Takes the blocks of one file in order."""
 
     def __init__(self) -> None:
+        self.saw_nccl = False
         self._number = 1
-        self._known: set[object] = set()
-        self._known_length = 0
+        self._uses: dict[bytes, int] = {}
+        self._filler = b""  # a shape of no use that the last block had
+        self._seen: set[object] = set()  # the facts and channels that have been passed on
+        self._spent: set[str] = set()  # early lines that add nothing when they come again
+        self._sizes = {"uses": 0, "seen": 0, "spent": 0}
 
     def sift(self, block: str, *, in_table: bool) -> tuple[Numbered, Numbered]:
         """The lines for the NCCL log reader and those for the table readers, with their numbers."""
-        first, is_start = self._number, self._number == 1
-        if _holds(block, _INFO):
-            lines = block.split("\n")
+        first, lines = self._number, []
+        if block[: block.find("\n")] in self._spent and self._spent.issuperset(lines := block.split("\n")):
             self._number += len(lines) - 1
-            logged, padded, others = self._sift_info(lines, first)
-            text = "\n".join([line for _, line in others])
-        else:
-            self._number += _count_lines(block)
-            logged, padded, others, text = [], [], [], block
-        words = [word for word in _TROUBLE if _holds(text, word)]
-        in_table = in_table or is_start or any(_holds(text, word) for word in _TABLE_STARTS)
-        if not words and not in_table:
-            return logged, []
-        others = others or list(enumerate(text.split("\n"), first))
-        troubled = others if is_start else {one for word in words for one in others if word in one[1]}
-        logged += [one for one in troubled if _is_trouble(_shape(one[1]))]
-        tabled = [one for one in (*padded, *others) if _is_tabular(_shape(one[1]))] if in_table else []
-        return sorted(logged), sorted(tabled)
+            return [], []
+        shaped = block.encode(errors="replace").translate(None, _NUMERALS)
+        if self._is_idle(shaped):
+            return [], []
+        shapes = shaped.split(b"\n")
+        self._number += len(shapes) - 1
+        if self._is_full("uses"):
+            self._uses.clear()
+        distinct = set(shapes)
+        if novel := distinct.difference(self._uses):
+            lines = lines or block.split("\n")
+            self._learn({s: line for s, line in zip(shapes, lines, strict=True) if s in novel}, first)
+        uses = {shape: use for shape in distinct if (use := self._uses[shape])}
+        in_table = in_table or any(use & _TABLE for use in uses.values())
+        uses = {shape: use for shape, use in uses.items() if in_table or use != _ROW_REST}
+        self._filler = b"" if uses else shapes[len(shapes) // 2] + b"\n"
+        if not uses:
+            return [], []
+        lines = lines or block.split("\n")
+        if self._sizes["spent"] < _MEMORY_BYTES and all(use <= _CHANNEL | _FACT for use in uses.values()):
+            self._spend(lines)
+        useful = list(map(uses.get, shapes))
+        return self._route(compress(count(first), useful), compress(lines, useful), filter(None, useful))
 
-    def _sift_info(self, lines: list[str], first: int) -> tuple[Numbered, Numbered, Numbered]:
-        """New INFO lines; those that may end a half-printed table row; and all other lines."""
-        logged, padded, others, known = [], [], [], self._known
-        for number, line in enumerate(lines, first):
-            writer, is_info, text = line.partition(_INFO)
-            if not is_info:
-                others.append((number, line))
-                continue
-            if "    " in writer:
-                padded.append((number, line))
-            if "W" in line and "NCCL WARN" in line:  # two writers in one line
-                logged.append((number, line))
-            elif (opening := text[:4]) in _CHANNEL_OPENINGS:
-                _, over_network, device = text.partition("via NET/")
-                if over_network and (writer, device) not in known and self._is_new_channel(writer, device):
+    def _is_idle(self, shaped: bytes) -> bool:
+        """Most of a dull block is one shape, and it is quicker to delete that than to split it up."""
+        if len(self._filler) < _SHORTEST_FILLER:
+            return False
+        rest = shaped.replace(self._filler, b"")
+        shapes = rest.split(b"\n")
+        if idle := all(self._uses.get(shape) == 0 for shape in set(shapes)):
+            self._number += (len(shaped) - len(rest)) // len(self._filler) + len(shapes) - 1
+        return idle
+
+    def _learn(self, samples: dict[bytes, str], first: int) -> None:
+        is_excerpt = first == 1 and len(samples) <= _EXCERPT_LINES
+        text = "\n".join(samples.values())
+        self.saw_nccl = self.saw_nccl or _INFO in text
+        keywords = [word for word in _KEYWORDS if word in text]
+        for shape, line in samples.items():
+            worth_a_look = is_excerpt or "    " in line or any(map(line.__contains__, keywords))
+            self._uses[shape] = _use_of(line[:LONGEST_LINE]) if worth_a_look else 0
+        self._sizes["uses"] += len(text) + _ENTRY_BYTES * len(samples)
+
+    def _route(
+        self, numbers: Iterable[int], lines: Iterable[str], uses: Iterable[int]
+    ) -> tuple[Numbered, Numbered]:
+        logged, tabled, seen = [], [], self._seen
+        for number, line, use in zip(numbers, lines, uses, strict=True):
+            if use & _CHANNEL:
+                key = (line.partition(" NCCL")[0], line.rpartition("NET/")[2])
+                if key not in seen and self._is_new_channel(*key):
                     logged.append((number, line))
-            elif opening in _OPENINGS and line not in known and self._is_new_fact(line, writer, text):
+            elif use & _TROUBLE or (use & _FACT and line not in seen and self._is_new_fact(line)):
                 logged.append((number, line))
-        return logged, padded, others
+            if use >= _TABLE:
+                tabled.append((number, line))
+        return logged, tabled
 
     def _is_new_channel(self, writer: str, device: str) -> bool:
-        """A launcher's timestamp makes every line's writer new, so NCCL's own part of it is tried too."""
-        own = _own_part(writer)
-        return self._remember((own, device), len(device)) & (
-            own == writer or self._remember((writer, device), 0)
-        )
+        """A launcher's timestamp makes every line's writer new, so NCCL's own part of it decides."""
+        is_new = self._remember((_own_part(writer), device), len(writer))
+        self._remember((writer, device), len(writer))
+        return is_new
 
-    def _is_new_fact(self, line: str, writer: str, text: str) -> bool:
+    def _is_new_fact(self, line: str) -> bool:
+        writer, _, text = line.partition(" NCCL")
         if " mtu " in text:  # one line for each queue pair
-            return self._remember((_own_part(writer), text.partition(" mtu ")[2][:2], "(80FE/" in text), 0)
-        self._remember(line, len(line))
-        return _is_fact(_shape(text))
+            return self._remember((_own_part(writer), text.partition(" mtu ")[2][:2], "FE/" in text), 0)
+        return self._remember(line, len(line))
 
-    def _remember(self, key: object, length: int) -> bool:
-        if key in self._known:
+    def _remember(self, key: object, size: int) -> bool:
+        if key in self._seen:
             return False
-        self._known_length += length
-        if len(self._known) > _MOST_REMEMBERED or self._known_length > _MOST_REMEMBERED_LENGTH:
-            self._known.clear()
-            self._known_length = 0
-        self._known.add(key)
+        if self._is_full("seen"):
+            self._seen.clear()
+        self._seen.add(key)
+        self._sizes["seen"] += size + 2 * _ENTRY_BYTES
         return True
+
+    def _spend(self, lines: list[str]) -> None:
+        fresh = set(lines) - self._spent
+        self._spent |= fresh
+        self._sizes["spent"] += sum(map(len, fresh)) + _ENTRY_BYTES * len(fresh)
+
+    def _is_full(self, memory: str) -> bool:
+        """If so, its size starts again from nothing."""
+        if full := self._sizes[memory] > _MEMORY_BYTES:
+            self._sizes[memory] = 0
+        return full
+
+
+def _use_of(line: str) -> int:
+    before, is_info, text = line.partition(_INFO)
+    use = _TABLE if _TABLE_LINE.search(before) else _ROW_REST if _REST_OF_A_ROW.search(before) else 0
+    if not is_info:
+        return use | (_TROUBLE if says_something(line) else 0)
+    if "NCCL WARN " in text:  # two writers in one line
+        return use | _TROUBLE
+    if not says_something(line):
+        return use
+    return use | (_CHANNEL if " via NET/" in text else _FACT)
 
 
 def _own_part(writer: str) -> str:
-    """`host:pid:thread [gpu] ` without what stands before it."""
+    """`host:pid:thread [gpu]` without what stands before it."""
     return writer[writer.rfind(" ", 0, writer.rfind(" [")) + 1 :]
-
-
-def _holds(text: str, word: str) -> bool:
-    # Looking for one character is thirty times as fast as looking for several.
-    return all(map(text.__contains__, word)) and word in text
-
-
-def _count_lines(block: str) -> int:
-    data = block.encode(errors="replace")
-    return len(data) - len(data.replace(b"\n", b""))  # three times as fast as count()
-
-
-def _shape(line: str) -> bytes:
-    """Lines that differ only in their digits need to be looked at only once."""
-    return line[:LONGEST_LINE].encode(errors="replace").translate(_TO_ZEROS)
-
-
-@lru_cache(maxsize=8192)
-def _is_trouble(shape: bytes) -> bool:
-    return says_something(shape.decode())
-
-
-@lru_cache(maxsize=8192)
-def _is_fact(shape: bytes) -> bool:
-    return says_something(_INFO + shape.decode())
-
-
-@lru_cache(maxsize=8192)
-def _is_tabular(shape: bytes) -> bool:
-    return _TABLE_LINE.search(shape.decode()) is not None

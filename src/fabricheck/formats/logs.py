@@ -36,7 +36,7 @@ class Logs:
                 for number, line in tabled:
                     tests.feed(line[:LONGEST_LINE], number)
                     pplx.feed(line[:LONGEST_LINE], number)
-                if source not in self.recognised and (logged or "NCCL INFO " in block):
+                if logged or sieve.saw_nccl:
                     self.recognised.add(source)
         finally:
             if found := [*tests.benchmarks(), *pplx.benchmarks()]:

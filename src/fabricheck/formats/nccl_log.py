@@ -87,13 +87,16 @@ class LogReader:
                 version = re.findall(r"CCL version:? ([\d.]+\d)", quote.text)[0]
                 quotes = {**found[key].quotes, "version": quote}
                 found[key] = replace(found[key], version=version, quotes=quotes)
+        # PyTorch repeats NCCL's last warning in its own error.
+        warned = {(error.quote.source, error.kind) for process in found.values() for error in process.errors}
         strays = []
         for (source, origin), log in self._strays.items():
             stray, host = log.freeze(), self._host_of(source, origin)
+            stray = replace(stray, errors=tuple(e for e in stray.errors if (source, e.kind) not in warned))
             if key := owners.find(source, origin, host):
                 found[key] = _with_symptoms(found[key], stray)
             else:
-                strays.append(replace(stray, host=host, rank=stray.rank or origin.rank))
+                strays.append(replace(stray, host=host, rank=min(stray.ranks, default=origin.rank)))
         return [*found.values(), *strays]
 
     def _read_nccl(

@@ -26,17 +26,15 @@ from fabricheck.model.measurements import Measurement
 from fabricheck.model.nccl import Quote
 
 _HEADINGS = (  # in the order in which a test prints them
-    re.compile(r"#?\s*[nr]ccl-tests version"),
-    re.compile(r"#?\s*Collective test starting: (?P<program>\S+)"),
-    re.compile(r"#?\s*nThread \d+ nGpus"),
-    re.compile(
-        r"#?\s*Rank +(?P<rank>\d{1,9}) +(?:Group +(?P<group>\d+) +)?Pid +\d+ on +(?P<host>\S+) +device"
-    ),
-    re.compile(r"#?\s*size\s+count\s+type\b(?P<columns>.*)"),
+    re.compile(r"[nr]ccl-tests version"),
+    re.compile(r"Collective test starting: (?P<program>\S+)"),
+    re.compile(r"nThread \d+ nGpus"),
+    re.compile(r"Rank +(?P<rank>\d{1,9}) +(?:Group +(?P<group>\d+) +)?Pid +\d+ on +(?P<host>\S+) +device"),
+    re.compile(r"size\s+count\s+type\b(?P<columns>.*)"),
 )
 _RANK_STAGE = 3
-_BOUNDS = re.compile(r"#?\s*Out of bounds values *: *(\d{1,18})")
-_AVERAGE = re.compile(r"#?\s*Avg bus bandwidth *: *(\d+(?:\.\d*)?(?:e[+-]?\d\d?)?|-?nan|inf)")
+_BOUNDS = re.compile(r"Out of bounds values *: *(\d{1,18})")
+_AVERAGE = re.compile(r"Avg bus bandwidth *: *(\d+(?:\.\d*)?(?:e[+-]?\d\d?)?|-?nan|inf)")
 _FAILURE = re.compile(r"(?:\S+: )?Test (?:NCCL|CUDA|HIP) failure|\S+ pid \d+: Test (?:failure|timeout)")
 _COMMAND = re.compile(r"\b(?:mpirun|mpiexec|srun)\b(.*?)(\w+_perf)\b")
 _MOST_COPIES = 64
@@ -165,7 +163,7 @@ class NcclTestsReader:
 
     def _read_heading(self, text: str, lane: _Lane, quote: Callable[[], Quote]) -> None:
         for stage, pattern in enumerate(_HEADINGS):
-            if not (match := pattern.match(text)):
+            if not (match := pattern.search(text)):
                 continue
             table = self._rank_table(match, lane) if stage == _RANK_STAGE else self._before(stage, lane)
             table = table or self._begin(lane, quote())
@@ -210,10 +208,10 @@ class NcclTestsReader:
             table.seen.add(key)
 
     def _read_footer(self, text: str, lane: _Lane, quote: Callable[[], Quote]) -> bool:
-        if bounds := _BOUNDS.match(text):
+        if bounds := _BOUNDS.search(text):
             table = self._table(lane, lambda table: table.out_of_bounds is None) or self._begin(lane, quote())
             table.out_of_bounds = int(bounds[1])
-        elif average := _AVERAGE.match(text):
+        elif average := _AVERAGE.search(text):
             table = self._table(lane, lambda table: True) or self._begin(lane, quote())
             table.average = float(average[1])
         else:

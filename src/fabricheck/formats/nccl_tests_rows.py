@@ -14,7 +14,7 @@ _WIDTHS = {
     **dict.fromkeys(("int64", "uint64", "double"), 8),
 }
 _START = re.compile(
-    rf"\s*(\d{{1,18}})\s+(\d{{1,18}})\s+({'|'.join(_WIDTHS)})\b(?:\s+(?!nan|inf)([a-z]+)\b)?(.*)"
+    rf"(?<![\w.])(\d{{1,18}})\s+(\d{{1,18}})\s+({'|'.join(_WIDTHS)})\b(?:\s+(?!nan|inf)([a-z]+)\b)?(.*)"
 )
 _CELL = re.compile(r"-?(?:\d{1,18}(?:\.\d*)?(?:e[+-]?\d{1,2})?|nan|inf)|N/A")
 _PROGRAM = re.compile(
@@ -49,7 +49,7 @@ class Row(NamedTuple):
 
 
 def starts_row(text: str) -> bool:
-    return _START.match(text) is not None
+    return _START.search(text) is not None
 
 
 def only_cells(text: str) -> bool:
@@ -59,7 +59,7 @@ def only_cells(text: str) -> bool:
 
 def parse_row(text: str, *, per_iteration: bool | None) -> Row | None:
     """None until the text holds a whole row. `per_iteration` is None where no header said."""
-    if not (match := _START.match(text)):
+    if not (match := _START.search(text)):
         return None
     cells = []
     for word in match[5].split():

@@ -24,11 +24,13 @@ _NOTICES = _table(
     ("nccl.gpudirect-far", r"GPU Direct RDMA Disabled for GPU .*\(distance (?P<distance>\w+) > "),
     ("nccl.link-event", r"async (?:\w+ )?event.*(?:port active|client rereg|[DMy] (?:table )?change|establ)"),
     ("nccl.link-local-gid", r" qpn \d+ .*GID \d+ \(\d{2}FE/"),
+    # Healthy jobs print this too, when rank 0 is the first to end.
+    ("torch.store-warning", r"\[W\d* .*(?:TCPStore|\[c10d\].*(?:retry|poll|hostname))"),
     ("nccl.retrying", r"(?:ibv_modify_qp|[cC]onnect).*\bretrying\b"),
 )
 
 # The first match wins, so a specific line comes before the general one that would also match it.
-_ERRORS = _table(
+ERRORS = _table(
     ("nccl.port-down", r"async (?:\w+ )?event.*port error"),
     ("nccl.access-violation", r"async (?:\w+ )?event.*(?:access violation|invalid request)"),
     ("nccl.adapter-fault", r"async (?:\w+ )?event"),
@@ -76,7 +78,6 @@ _ERRORS = _table(
         r"Connection closed by (?:remote )?peer|Call to (?:recv|send).*(?:reset by|Broken pipe)",
     ),
     ("torch.watchdog-timeout", r"Watchdog caught collective operation timeout"),
-    ("torch.watchdog-timeout", r"last enqueued (?:NCCL )?work: (?P<enqueued>-?\d+), last completed"),
     ("torch.watchdog-stuck", r"watchdog got stuck|Heartbeat monitor timed out"),
     (
         "torch.rendezvous-failed",
@@ -90,14 +91,16 @@ _ERRORS = _table(
         "torch.store-lost",
         r"store->get\(.*got error|DistStoreError|DistNetworkError|TCPStore.*(?:Value|recv) failed",
     ),
+    ("job.rank-exited", r"failed \(exitcode: [1-9]\d*\) local_rank|srun: error: .*Exited with exit code"),
     ("nccl.internal-error", r"ncclInternalError|NCCL (?:error|failure).*internal error"),
     ("nccl.failed", r"nccl(?:System|Remote|UnhandledCuda)Error|ncclInvalid(?:Usage|Argument)|NCCL error"),
+    ("nccl.failed", r"[lL]ast enqueued (?:NCCL )?work: (?P<enqueued>-?\d{1,18}), last completed"),
     ("nccl.failed", r"Test NCCL failure|NCCL communicator was aborted|DistBackendError"),
 )
 
 _COMPLETION = re.compile(r"Got completion .*?(?:with error |status=(?:\w+\()?)(\d{1,4})")
 # rdma-core's enum ibv_wc_status.
-_COMPLETION_KINDS = {
+COMPLETION_KINDS = {
     "1": "nccl.length-error",
     "4": "nccl.protection-error",
     "5": "nccl.flushed",
@@ -110,10 +113,12 @@ _COMPLETION_KINDS = {
 _DEATHS = [
     re.compile(pattern)
     for pattern in (
-        r"failed \(exitcode: -(?P<signal>\d+)\) local_rank: \d+ \(pid: (?P<pid>\d+)\)",
+        r"failed \(exitcode: -(?P<signal>\d+)\) local_rank: \d+ \(pid: (?P<pid>\d{1,9})\)",
         r"process (?P<rank>\d{1,9}) terminated with signal (?P<signal>\w+)",
-        r"srun: error: (?P<host>[\w.-]+): tasks? (?P<rank>\d{1,9})[\d,-]*: (?P<signal>Killed|Segm|Bus|Abort|Term)",
-        r"process rank (?P<rank>\d{1,9}) with PID \d+ on node (?P<host>[\w.-]+) exited on\s+signal (?P<signal>\d+)",
+        r"srun: error: (?P<host>[\w.-]+): tasks? (?P<rank>\d{1,9})[\d,-]*: "
+        r"(?P<signal>Killed|Segm|Bus|Abort|Term)",
+        r"process rank (?P<rank>\d{1,9}) with PID \d+ on node (?P<host>[\w.-]+) "
+        r"exited on\s+signal (?P<signal>\d+)",
     )
 ]
 _SIGNALS = {
@@ -134,7 +139,7 @@ _FIELDS = [
         r"NET/IB ?: (?P<adapter>[\w.-]+):\d+ (?:Got )?async",
         r"(?:localGid|local GID) (?P<local_gid>[0-9a-f]*:[0-9a-f:.]+)",
         r"(?:remoteGids?|remote GID) ?(?P<remote_gid>[0-9a-f]*:[0-9a-f:.]+)",
-        r"SeqNum=(?P<sequence>\d+), OpType=(?P<operation>\w+)(?:, NumelIn=(?P<elements>\d+))?",
+        r"SeqNum=(?P<sequence>\d{1,18}), OpType=(?P<operation>\w+)",
     )
 ]
 
@@ -142,9 +147,9 @@ _FIELDS = [
 def recognise(text: str) -> Sighting | None:
     """What one line, without NCCL's own prefix, is a sign of."""
     if completion := _COMPLETION.search(text):
-        kind = _COMPLETION_KINDS.get(completion[1], "nccl.completion-error")
+        kind = COMPLETION_KINDS.get(completion[1], "nccl.completion-error")
         return Sighting(kind, {"status": completion[1], **_fields(text)})
-    for table in (_NOTICES, _ERRORS):
+    for table in (_NOTICES, ERRORS):
         for kind, pattern in table:
             if match := pattern.search(text):
                 return Sighting(kind, {**_fields(text), **_named(match)}, notice=table is _NOTICES)

@@ -34,7 +34,7 @@ class Symptom:
 
     kind: str  # the id of the finding that it leads to
     quote: Quote
-    time: str = ""  # as MM-DD HH:MM:SS.fraction, since PyTorch prints no year
+    time: str = ""  # as MM-DD HH:MM:SS, since PyTorch prints no year
     peer: str = ""  # the address or name of the other end
     adapter: str = ""
     details: dict[str, str] = field(default_factory=dict)

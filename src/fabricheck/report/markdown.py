@@ -22,7 +22,7 @@ def markdown(report: Report) -> str:
 
 
 def _blocks(report: Report) -> Iterator[str]:
-    yield f"# {report.verdict.upper()}: {summary.HEADLINES[report.verdict]}"
+    yield f"# {report.verdict.upper()}: {_text(summary.headline(report))}"
     yield _text(f"fabricheck {report.command} {report.scope}")
     facts = {"Run": report.evidence.plan.run_id, **summary.facts(report), "fabricheck": report.version}
     facts["Not tested"] = ", ".join(report.not_tested)

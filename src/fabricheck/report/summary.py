@@ -16,7 +16,7 @@ from fabricheck.model.training import TrainingEvidence
 from fabricheck.model.units import format_size
 from fabricheck.model.wording import count, listing
 
-HEADLINES: dict[Verdict, str] = {
+_HEADLINES: dict[Verdict, str] = {
     "pass": "Everything that was tested passed",
     "warn": "Passed, with warnings",
     "unknown": "No verdict: something could not be decided",
@@ -41,9 +41,20 @@ class Grid:
     numeric: tuple[int, ...] = ()  # the columns to align right
 
 
+def headline(report: Report) -> str:
+    """Names the part at fault, where the locator found it."""
+    located = report.evidence.locate
+    if report.verdict == "fail" and located and located.culprits:
+        return "At fault: " + listing(
+            (f"{part.kind} {part.label or part.name}" for part in located.culprits), 2
+        )
+    return _HEADLINES[report.verdict]
+
+
 def actions(findings: Iterable[Finding], *levels: Level) -> list[Action]:
     groups: dict[tuple[Level, str, str], list[Finding]] = {}
-    for finding in worst_first(findings):
+    # What the locator found is the cause of what the benchmarks found.
+    for finding in worst_first(sorted(findings, key=lambda one: not one.id.startswith("locate."))):
         if finding.level in levels:
             groups.setdefault((finding.level, finding.id, finding.fix), []).append(finding)
     return [Action(*key, alike) for key, alike in groups.items()]

@@ -77,7 +77,7 @@ def _judge_speeds(found: Sequence[Difference], changed: Sequence[Change]) -> Ite
     fix = (
         f"Start with what changed: {names}."
         if changed
-        else "Nothing recorded has changed: run `fabricheck locate`."
+        else "Nothing recorded has changed. Rule out other load on the hosts, then run `fabricheck locate`."
     )
     slower: dict[str, list[Difference]] = {}
     for one in found:

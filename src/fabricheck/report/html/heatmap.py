@@ -56,6 +56,13 @@ class HeatMap:
         return [self.rows[start : start + size] for start in range(0, len(self.rows), size)]
 
     @property
+    def typical(self) -> str:
+        good = sorted(
+            (cell.text for row in self.rows for cell in row.cells if cell.grade == "good"), key=natural
+        )
+        return good[len(good) // 2] if good else "-"
+
+    @property
     def listed(self) -> list[Row]:
         if len(self.rows) <= _MOST_AS_TABLE:
             return self.rows
@@ -100,7 +107,7 @@ def cabling_map(sketch: FabricSketch, marks: Marks) -> HeatMap | None:
         rail = device if link.rail is None else f"rail {link.rail}"
         own = cells.setdefault(link.host, {})
         own[device if rail in own else rail] = _rate_cell(device, link.rate_gbit_s, usual)
-    note = "A dash is a rail that the host has no cable on."
+    note = "These are the rates that the fabric reports for each host's cables."
     return _map("Link rate by host and rail (Gb/s)", note, cells, marks)
 
 

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
+from os.path import basename
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -38,7 +39,7 @@ def run_page(report: Report) -> str:
         "run.html",
         report.findings,
         title=f"fabricheck {report.command} {report.evidence.plan.run_id}",
-        headline=summary.HEADLINES[report.verdict],
+        headline=summary.headline(report),
         scope=report.scope,
         facts=summary.facts(report),
         version=report.version,
@@ -63,7 +64,7 @@ def topology_page(topology: Topology, findings: Sequence[Finding], scope: str = 
     return _render(
         "topology.html",
         findings,
-        title=f"fabricheck topology {listing(topology.sources, 3)}",
+        title=f"fabricheck topology {listing(map(basename, topology.sources), 3)}",
         headline=_TOPOLOGY_HEADLINES[verdict_of(findings)],
         scope=scope,
         facts={name.capitalize(): f"{counts[name]:,}" for name in shown if counts.get(name)},
