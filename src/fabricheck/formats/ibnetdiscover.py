@@ -14,18 +14,17 @@ from fabricheck.model.fabric import Adapter, Cable, Fabric, Switch, format_guid
 from fabricheck.model.wording import count, listing
 
 _GUID = r"([0-9a-fA-F]{16})"
-# Digits are spelled out where a number is looked up, since \d also matches those of other scripts.
-_PORT = r"\[([0-9]{1,3})\](?:\[ext \d+\])?"
-_RATE = r"(\d\d?x[\w?]+)"
+# These run over every line: `(x|)` and `[0-9]` are markedly faster than `(x)?` and `\d`.
+_PORT = r"\[([0-9]{1,3})\]"
+_RATE = r" ?([0-9]{1,2}x[0-9A-Z?]+|)"
 _RECORD = re.compile(rf'(?:Switch|Ca|Rt)[ \t]*\d+[ \t]*"[SHR]-{_GUID}"')
 _SWITCH = re.compile(rf'\nSwitch[ \t]*\d+[ \t]*"S-{_GUID}"[ \t]*(?:#[^"\n]*"(.*)")?(.*)')
 _LID = re.compile(r" lid (\d{1,5})\b")
-_TO_SWITCH = re.compile(rf'\n\[([0-9]{{1,3}})\][^"\n]*"S-(.{{16}})"\[([0-9]{{1,3}})\].*" +lid \d+ ?{_RATE}?')
+_TO_SWITCH = re.compile(rf'\n{_PORT}[^"]*"S-(.{{16}})"{_PORT}.*" +lid [0-9]+{_RATE}')
 _TO_ADAPTER = re.compile(
-    rf'\n{_PORT}[ \t]*"H-{_GUID}"{_PORT}(?:\(([0-9a-fA-F]{{1,16}})\))?'
-    rf'[^"\n]*"(.*)" +lid (\d{{1,5}}) ?{_RATE}?'
+    rf'\n{_PORT}[^"]*"H-{_GUID}"{_PORT}(?:\(([0-9a-fA-F]{{1,16}})\)|)[^"\n]*"(.*)" +lid ([0-9]{{1,5}}){_RATE}'
 )
-_TO_ROUTER = re.compile(rf'\n{_PORT}[ \t]*"R-')
+_TO_ROUTER = re.compile(rf'\n{_PORT}[^"\n]*"R-')
 _ADAPTER_RECORD = re.compile(rf'\nCa[ \t]*\d+[ \t]*"H-{_GUID}"')
 _ADAPTER_PORT = re.compile(r'\n\[\d+\].*"[SH]-.*" +lid \d+')
 _LINE_START = re.compile(r'\[\d+\](?:\(\w+\))?\s*"|(?:Switch|Ca|Rt)\s+\d|\w+=0x')
