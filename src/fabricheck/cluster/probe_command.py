@@ -8,6 +8,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Sequence
+from typing import Any
 
 from fabricheck.cluster.tools import run_tool
 from fabricheck.model.errors import CannotTell, InputError
@@ -67,7 +68,7 @@ def _speeds(text: str, expected: int) -> list[float | None]:
     return [value if value and not math.isnan(value) else None for value in values]
 
 
-def _last_list(text: str) -> list[object]:
+def _last_list(text: str) -> list[Any]:
     """Launchers print banners and warnings around the result."""
     decoder = json.JSONDecoder(parse_int=float)
     for start in reversed([match.end() - 1 for match in re.finditer(r"^[ \t]*\[", text, re.MULTILINE)]):

@@ -106,7 +106,7 @@ def drain(plan: DrainPlan, scheduler: Scheduler, *, dry_run: bool) -> list[Findi
 
 
 def undo(scheduler: Scheduler, only: Sequence[str] | None, *, dry_run: bool) -> list[Finding]:
-    """Put back the hosts that we took out. One that somebody else took out, or has marked since, stays out."""
+    """Put back the hosts that we took out. One whose reason is somebody else's stays out."""
     nodes = scheduler.nodes()
     ours = [host for host, reason in nodes.items() if reason and reason.startswith(MARK)]
     findings = [

@@ -144,7 +144,7 @@ class AgentProber:
         return False
 
     def _waves(self, pairs: Sequence[Pair]) -> list[list[list[Pair]]]:
-        """Both directions of a pair share their processes. Two processes on one GPU would take turns on it."""
+        """Both directions of a pair share their processes. Two processes on one GPU would take turns."""
         groups: dict[frozenset[Endpoint], list[Pair]] = {}
         for pair in pairs:
             groups.setdefault(frozenset(pair), []).append(pair)

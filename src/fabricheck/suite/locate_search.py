@@ -46,7 +46,8 @@ def stand_ins(options: CheckOptions) -> tuple[CheckOptions, Callable[[Request], 
         if hosts == 1:
             raise InputError("a pair needs two hosts, and three can tell which of a bad pair is at fault")
         return options, None
-    if target.hostlist or not 2 <= (hosts := hosts or target.ranks_per_gpu) <= _MOST_STAND_INS:
+    hosts = hosts or target.ranks_per_gpu
+    if target.hostlist or not 2 <= hosts <= _MOST_STAND_INS:
         raise InputError(
             "locate needs hosts to probe: give --on slurm or --on kubernetes, --probe-command or --results. "
             f"To try it on this machine, give --nodes a number from 2 to {_MOST_STAND_INS}."

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from fabricheck.cluster.probe_command import ProbeCommand
 from fabricheck.diagnose.locate.campaign import judge_campaign
-from fabricheck.diagnose.locate.inventory import described_endpoints, unnamed_adapters
+from fabricheck.diagnose.locate.inventory import described_endpoints, placed, unnamed_adapters
 from fabricheck.diagnose.locate.locator import LEAST_SLOWDOWN, Pair
 from fabricheck.diagnose.locate.network import Endpoint
 from fabricheck.formats.hostlist import expand
@@ -32,6 +32,7 @@ from fabricheck.suite.options import CheckOptions
 from fabricheck.suite.verdict import judge
 from fabricheck.topology.domains import Topology
 from fabricheck.topology.placement import place
+from fabricheck.topology.sources import load_topology
 
 _ROUND_TIMEOUT_S = 600.0
 
@@ -69,6 +70,8 @@ def locate_in_results(options: CheckOptions, source: Path) -> Report:
             raise InputError(f"{source_name(source)} has no pair within --nodes {hostlist}")
     least = options.locate.min_slowdown
     found = judge_campaign(readings, LEAST_SLOWDOWN if least is None else least / 100)
+    if options.target.topology:
+        found = placed(found, load_topology(options.target.topology))
     if (rate := options.node.expect_rate) and found.typical_gb_s:
         found = replace(found, line_rates=((rate / 8, found.typical_gb_s * 8 / rate),))
     return _Record(options, "results", found.hosts, save=options.out is not None).close(found)

@@ -1,4 +1,4 @@
-"""Judging a campaign that is already over. Nothing can be retested, so a part must stand out statistically."""
+"""Judging a finished campaign. Nothing can be retested, so a part must stand out statistically."""
 
 from __future__ import annotations
 
@@ -200,7 +200,8 @@ def _sentence(tally: _Tally) -> str:
         clauses.append(
             f"slow ({math.exp(-median(tally.slow)):.0%} of its peers' speed) with {len(tally.slow)}"
         )
-    return f"{tally.test + ': ' if tally.test else ''}{' and '.join(clauses)} of {count(tally.partners, 'partner')}"
+    text = f"{' and '.join(clauses)} of {count(tally.partners, 'partner')}"
+    return f"{tally.test}: {text}" if tally.test else text
 
 
 def _troubles(tests: list[_Test], blamed: set[str]) -> Iterator[PairTrouble]:
@@ -208,7 +209,9 @@ def _troubles(tests: list[_Test], blamed: set[str]) -> Iterator[PairTrouble]:
     for test in tests:
         sides = test.sides(blamed)
         sizes, across = Counter(sides.values()), []
-        for a, b in ((a, b) for a in sides for b in test.bad[a] if b in sides and natural(a) < natural(b)):
+        order = {end: rank for rank, end in enumerate(sorted(sides, key=natural))}
+        bad = [(end, other) for end in sides for other in test.bad[end] if order.get(other, -1) > order[end]]
+        for a, b in bad:
             if test.losses[a][b] == FAILED:
                 scattered["failed"][a, b] = None
             elif sides[a] != sides[b] and min(sizes[sides[a]], sizes[sides[b]]) > 2:

@@ -131,7 +131,7 @@ class Conclusion:
         return [network.host_of[link // 2] if network.is_host(part) else link & ~1 for link in partners]
 
     def _possibly_crossed(self, readings: list[int]) -> list[int]:
-        """The unseen parts that could lie on all these paths. Static routes bring an adapter's traffic one way."""
+        """The unseen parts that could lie on all these paths, as the last cable to an adapter does."""
         first, *rest = (self.strays.shares(self.log.probes[reading]) for reading in readings)
         return [part for part in first if all(part in shares for shares in rest)]
 

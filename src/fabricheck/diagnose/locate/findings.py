@@ -13,7 +13,7 @@ from fabricheck.model.wording import count, listing
 
 _FIXES = {
     "host": "Take it out of service (--drain), then run `fabricheck check --suite node` on it.",
-    "adapter": "Reseat or replace its cable; if that does not help, check its PCIe link and replace the adapter.",
+    "adapter": "Reseat or replace its cable; then check its PCIe link, and replace the adapter.",
     "switch": "Read the switch's log, temperature and port counters; restart or replace it.",
     "cable": "Disable the port so that routes avoid it, then reseat or replace the cable.",
 }
@@ -79,7 +79,7 @@ def _all_failed(found: LocateEvidence) -> Finding:
         message="\n".join(
             [f"none of {count(len(found.readings), 'probe')} gave a result", *found.errors[:3]]
         ),
-        fix="No part stands out: try the probe by hand on one pair, then check the subnet manager and switches.",
+        fix="Try the probe by hand on one pair, then check the subnet manager and the switch.",
     )
 
 
@@ -96,9 +96,7 @@ def _fault(fault: Fault, found: LocateEvidence) -> Finding:
             if blind
             else "Add healthy hosts, or test these parts by hand.",
         )
-    message = (
-        f"this {part.kind} {'does not work' if fault.symptom == 'failed' else 'is slow'}: {fault.evidence}"
-    )
+    message = f"this {part.kind} {'fails' if fault.symptom == 'failed' else 'is slow'}: {fault.evidence}"
     message += f"\nIts cable goes to {part.plugged_into}" if part.plugged_into else ""
     said = (error for error in found.errors if error.startswith((f"{part.name}:", f"{part.name}/")))
     message += "".join(f"\n{error}" for error in list(said)[: fault.symptom == "failed"])
@@ -126,11 +124,14 @@ def _trouble(trouble: PairTrouble) -> Finding:
             fix = "Look at the links between their switches: they are too few, shared or faulty."
             return Finding.warn("locate.split", subject=subject, message=message, fix=fix)
         case "scattered", "failed":
-            message = f"{did}, with no host in common: {pairs}"
+            message = f"{did}, between hosts that run well with others: {pairs}"
             fix = "Read their logs and run them again."
             return Finding.warn("locate.failed-pairs", subject=subject, message=message, fix=fix)
         case "scattered", _:
-            message, fix = f"{did}, with no host in common: {pairs}", "Run them again, one at a time."
+            message, fix = (
+                f"{did}, between hosts that run well with others: {pairs}",
+                "Run them again, one at a time.",
+            )
             return Finding.warn("locate.slow-pairs", subject=subject, message=message, fix=fix)
         case "crowded", _:
             message = f"{did} beside flows that may have shared their links, which could hide a slow cable"
@@ -145,7 +146,7 @@ def _standard(found: LocateEvidence, criteria: Criteria) -> Iterator[Finding]:
         message = (
             f"even the good pairs reach {share * line_gb_s:.3g} GB/s, {share:.0%} of their {line_gb_s:g} GB/s"
         )
-        fix = "Look for what all pairs share: a single switch, GPUDirect, PCIe settings, MTU, congestion control."
+        fix = "Look at what all pairs share: a single switch, GPUDirect, PCIe settings, the MTU."
         if 100 * share < criteria.fail_below:
             yield Finding.fail("locate.slow-everywhere", subject="fabric", message=message, fix=fix)
         elif 100 * share < criteria.warn_below:

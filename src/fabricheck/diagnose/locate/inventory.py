@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from fabricheck.diagnose.locate.network import Endpoint, Network
+from fabricheck.diagnose.locate.network import Endpoint, Network, describe_endpoint, describe_switch
 from fabricheck.diagnose.locate.rounds import Atlas
 from fabricheck.formats.routes import Routes
 from fabricheck.model.errors import InputError
 from fabricheck.model.fabric import Adapter, Fabric, rate_gbit_s
-from fabricheck.model.locating import Gap, Part
-from fabricheck.model.wording import count, listing
+from fabricheck.model.locating import Fault, Gap, LocateEvidence, Part
+from fabricheck.model.wording import listing
 from fabricheck.topology.domains import Topology
 from fabricheck.topology.placement import match_names
 
 USUAL_DEVICE = "mlx5_0"
+_LEAST_ON_A_LEAF = 3
 _ERROR_COUNTERS = ("Symbol", "LinkErrorRecovery", "LinkDowned", "PortRcvErrors", "LocalLinkIntegrity")
 
 
 def described_endpoints(
     topology: Topology | None, hosts: Sequence[str] | None, devices: Sequence[str] = ()
 ) -> list[Endpoint]:
-    """From files and options alone. `hosts` and `devices` narrow what a topology lists, or stand in for it."""
+    """From files and options. `hosts` and `devices` narrow what a topology lists, or stand in for it."""
     cards = _cards_by_host(topology, hosts)
     endpoints = []
     for host in cards if hosts is None else hosts:
@@ -70,7 +72,7 @@ def seated(endpoints: Iterable[Endpoint], topology: Topology | None) -> list[End
 def _cards_by_host(topology: Topology | None, hosts: Sequence[str] | None) -> dict[str, list[Adapter]]:
     if topology is None:
         return {}
-    cards = {host: [] for host in topology.paths} | (topology.fabric.hosts if topology.fabric else {})
+    cards = topology.fabric.hosts if topology.fabric else {host: [] for host in topology.paths}
     if hosts is None:
         return cards
     return {ours: cards[theirs] for theirs, ours in match_names(topology, hosts).items()}
@@ -81,19 +83,42 @@ def _only_seat(cards: Sequence[Adapter]) -> Adapter | None:
     return cards[0] if len(cards) == 1 and cards[0].guid < 0 and not cards[0].device else None
 
 
+def placed(found: LocateEvidence, topology: Topology) -> LocateEvidence:
+    """A campaign's culprits with their ports, and a leaf in place of its adapters if all of them are bad."""
+    if not (fabric := topology.fabric):
+        return found
+    ends = seated((Endpoint(one.host, one.device) for one in found.adapters), topology)
+    fault_of = {fault.culprit.name: fault for fault in found.faults if fault.culprit}
+    leaves: dict[int, list[Fault | None]] = {}
+    for end in ends:
+        fault = fault_of.get(end.name) or fault_of.get(end.host)
+        if fault and end.seat and end.device and end.name in fault_of:
+            part = describe_endpoint(end._replace(guid=end.seat.guid), fabric)
+            fault = fault_of[end.name] = replace(fault, culprit=part)
+        if end.seat:
+            leaves.setdefault(end.seat.switch, []).append(fault)
+    faults = list(fault_of.values())
+    for leaf, own in leaves.items():
+        if len(own) >= _LEAST_ON_A_LEAF and all(own) and (first := own[0]):
+            evidence = f"all {len(own)} ends on it are bad; one of them: {first.evidence}"
+            faults = [fault for fault in faults if fault not in own]
+            faults.append(replace(first, culprit=describe_switch(leaf, fabric), evidence=evidence))
+    return replace(found, faults=tuple(faults))
+
+
 def chart(endpoints: Sequence[Endpoint], topology: Topology | None, routes: Routes | None) -> Atlas:
     fabric = topology.fabric if topology else None
     if routes and fabric and routes.tables.keys().isdisjoint(fabric.switches):
         raise InputError(
-            f"none of the {count(len(routes.tables), 'switch', 'switches')} in --routes is in {fabric.source}; "
+            f"none of the switches in --routes is in {fabric.source}; "
             "take both files from one fabric, with ibnetdiscover and dump_fts"
         )
     atlas = Atlas(Network(endpoints, fabric), routes)
     # Tables that are wrong in many places cannot be trusted in the others.
     if atlas.forwarding and 10 * len(atlas.forwarding.stale) > len(endpoints):
         raise InputError(
-            f"the routes do not fit the topology: the leaves of {count(len(atlas.forwarding.stale), 'adapter')} "
-            "send their traffic to another port. Take both files again, one right after the other."
+            f"the routes do not fit the topology: traffic for {len(atlas.forwarding.stale):,} adapters "
+            "goes to another port. Take both files again, one right after the other."
         )
     return atlas
 

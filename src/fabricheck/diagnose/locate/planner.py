@@ -125,18 +125,24 @@ class Planner:
         ]
 
     def _cover(self) -> None:
-        seen, cleared = self.log.through, self.explanation.cleared
+        seen = self.log.through
         links = self._open_links()
-        routed = self.atlas.forwarding.carried if self.atlas.forwarding else {}
-        # Links that few destinations use have the fewest chances, so they choose first.
         self.round.random.shuffle(links)
-        links.sort(key=lambda link: (link in routed, link ^ 1 in cleared, routed.get(link, 0).bit_count()))
+        links.sort(key=self._urgency)
         search = Search(self.round, self.log, self.suspects, set(links))
         patience = 12 if len(links) > 2000 else None
         for clean in (True, False):
             for link in links:
                 if (clean or link not in seen) and search.place(link, clean=clean, patience=patience):
                     self.needed |= self.round.number <= _LAST_FOR_DETAIL or not self._is_detail(link)
+
+    def _urgency(self, link: int) -> tuple[bool, bool, bool, int]:
+        """Adapters, then cables with no good reading either way. A leaf's cables come free with those above."""
+        network, forwarding = self.network, self.atlas.forwarding
+        if not forwarding or not network.is_cable(link):
+            return False, False, False, 0
+        of_leaf = network.head[link] in network.members or network.head[link ^ 1] in network.members
+        return True, link ^ 1 in self.explanation.cleared, of_leaf, forwarding.carried[link].bit_count()
 
     def _is_detail(self, link: int) -> bool:
         """A cable that ran well the other way or at a lower rate, or that only a service host could reach."""

@@ -28,7 +28,7 @@ class Search:
         self._ceiling = SUSPECT
 
     def place(self, link: int, *, clean: bool, patience: int | None = None) -> bool:
-        """Add a probe through `link` to the round. A `clean` one crosses no suspect but the link's own ends."""
+        """Add a probe through `link`. A `clean` one crosses no suspect but the link's own ends."""
         if link in self.round.busy:
             return False
         head = self.network.head

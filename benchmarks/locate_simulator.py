@@ -1,0 +1,232 @@
+"""A fabric with faults that answers probes. It shares no code with the locator but the file readers.
+
+A part is `("host", name)`, `("adapter", name)`, `("switch", guid)` or `("cable", guid, port)`, by the end
+with the lower GUID and port. A fault is a part and the share of its capacity that is left.
+"""
+
+from __future__ import annotations
+
+import heapq
+import math
+import zlib
+from collections import defaultdict
+from dataclasses import dataclass
+from random import Random
+
+from fabricheck.formats.routes import NO_ROUTE, Routes
+from fabricheck.model.fabric import rate_gbit_s
+
+KINDS = ("host", "adapter", "switch", "cable")
+
+
+def route_fabric(fabric, *, hashed=False):
+    """Shortest paths, spread by destination as fat-tree routing does, or by a hash as ECMP does."""
+    ports = defaultdict(list)
+    for cable in fabric.cables:
+        ports[cable.a].append((cable.a_port, cable.b))
+        ports[cable.b].append((cable.b_port, cable.a))
+    size = max(adapter.lid for adapter in fabric.adapters) + 1
+    tables = {switch: bytearray([NO_ROUTE]) * size for switch in fabric.switches}
+    leaves = defaultdict(list)
+    for adapter in fabric.adapters:
+        leaves[adapter.switch].append(adapter.lid)
+        tables[adapter.switch][adapter.lid] = adapter.switch_port
+    for number, (leaf, lids) in enumerate(leaves.items()):
+        hops = _hops(fabric, leaf)
+        for switch in hops.keys() - {leaf}:
+            ways = sorted(port for port, peer in ports[switch] if hops[peer] < hops[switch])
+            for turn, lid in enumerate(lids, number * (len(lids) if switch in leaves else 1)):
+                choice = zlib.crc32(b"%d" % (lid * switch * 2654435761)) >> 8 if hashed else turn
+                tables[switch][lid] = ways[choice % len(ways)]
+    return Routes(tables)
+
+
+def _hops(fabric, start):
+    hops, ring = {start: 0}, {start}
+    while ring:
+        distance = hops[next(iter(ring))] + 1
+        ring = set().union(*(fabric.neighbours[switch] for switch in ring)) - hops.keys()
+        hops.update(dict.fromkeys(ring, distance))
+    return hops
+
+
+def dump_fts(fabric, routes):
+    """The tables as `dump_fts` prints them, one switch at a time."""
+    owners = {a.lid: f"(Channel Adapter portguid {a.guid:#018x}: '{a.description}')" for a in fabric.adapters}
+    for guid, table in routes.tables.items():
+        name = fabric.switches[guid].description
+        rows = [
+            f"{lid:#06x} {port:03} : {owners[lid]}\n" for lid, port in enumerate(table) if port != NO_ROUTE
+        ]
+        yield (
+            f"Unicast lids [0x0-{len(table) - 1:#x}] of switch Lid 1 guid {guid:#018x} ({name}):\n"
+            "  Lid  Out   Destination\n       Port     Info \n"
+            f"{''.join(rows)}{len(rows)} valid lids dumped \n"
+        )
+
+
+class Plant:
+    """The true fabric and its routes."""
+
+    def __init__(self, fabric, routes):
+        self.fabric, self.tables = fabric, routes.tables
+        self.adapters = {adapter.name: adapter for adapter in fabric.adapters if adapter.host}
+        self.lids = {name: one.lid for name, one in self.adapters.items()}
+        self.hops = {}  # (switch, port) to the link, with its cable and both its switches as the parts on it
+        for cable in fabric.cables:
+            parts = (("cable", cable.a, cable.a_port), ("switch", cable.a), ("switch", cable.b))
+            for near, port, far in ((cable.a, cable.a_port, cable.b), (cable.b, cable.b_port, cable.a)):
+                self.hops[near, port] = ((near, port), parts, rate_gbit_s(cable.rate) / 8, far)
+        self.ends = {
+            name: [
+                ((name, way), (("adapter", name), ("host", one.host), ("switch", one.switch)), gb_s, None)
+                for way in ("sends", "receives")
+            ]
+            for name, one in self.adapters.items()
+            for gb_s in [rate_gbit_s(one.rate) / 8]
+        }
+        self.parts = {
+            "host": [("host", host) for host in fabric.hosts],
+            "adapter": [("adapter", name) for name in self.adapters],
+            "switch": [("switch", guid) for guid in fabric.switches],
+            "cable": [("cable", cable.a, cable.a_port) for cable in fabric.cables],
+        }
+
+    def links(self, src, dst):
+        """Each as (name, parts, GB/s, far switch); None if there is no route."""
+        switch, leaf, lid = self.adapters[src].switch, self.adapters[dst].switch, self.lids[dst]
+        links = [self.ends[src][0], self.ends[dst][1]]
+        while switch != leaf:
+            if not (hop := self.hops.get((switch, self.tables[switch][lid]))):
+                return None
+            links.append(hop)
+            switch = hop[3]
+        return links
+
+    def crossed(self, src, dst):
+        return {part for link in self.links(src, dst) or () for part in link[1]}
+
+    def draw_faults(self, rng, number, kinds=KINDS):
+        """Of any kind; a quarter are dead, a quarter 30% slow, and the rest lie between."""
+        faults = {}
+        while len(faults) < number:
+            if parts := self.parts[rng.choice(kinds)]:
+                faults[rng.choice(parts)] = rng.choice(
+                    [0.0, 0.7, rng.uniform(0.05, 0.7), rng.uniform(0.05, 0.7)]
+                )
+        return faults
+
+    def identify(self, part):
+        """The simulator's name for one of the locator's parts."""
+        if part.kind == "cable":
+            ends = zip(part.end_guids, part.ends, strict=True)
+            return ("cable", *min((int(guid, 16), int(end.rpartition(":")[2])) for guid, end in ends))
+        return ("switch", int(part.guid, 16)) if part.kind == "switch" else (part.kind, part.name)
+
+
+@dataclass
+class Simulator:
+    plant: Plant
+    faults: dict  # a link's name as the key makes a fault that acts one way only
+    rng: Random
+    noise: float = 0.03
+    one_offs: float = 0.01  # the chance of a reading that is slow once, by any amount
+    sharing: bool = True  # flows get max-min fair shares; otherwise each is alone, and faults multiply
+    efficiency: float = 0.93
+
+    def __call__(self, _round, pairs):
+        return self.measure([(src.name, dst.name) for src, dst in pairs])
+
+    def measure(self, pairs):
+        paths = [self.plant.links(src, dst) for src, dst in pairs]
+        speeds = self._fair_shares(paths) if self.sharing else list(map(self._alone, paths))
+        return [self._disturb(speed) if speed else None for speed in speeds]
+
+    def capacity(self, link):
+        faults, left = self.faults, self.faults.get(link[0], 1.0)
+        for part in link[1]:
+            if part in faults:
+                left = min(left, faults[part])
+        return link[2] * left
+
+    def _alone(self, links):
+        if not links:
+            return 0.0
+        parts = {part for link in links for part in (link[0], *link[1])}
+        return min(link[2] for link in links) * math.prod(self.faults.get(part, 1.0) for part in parts)
+
+    def _fair_shares(self, paths):
+        users, room = defaultdict(list), {}
+        for flow, links in enumerate(paths):
+            for link in links or ():
+                users[link[0]].append(flow)
+        speeds = [min(map(self.capacity, links)) if links else 0.0 for links in paths]
+        shared = {name: set(flows) for name, flows in users.items() if len(flows) > 1}
+        for name in shared:
+            room[name] = self.capacity(self.plant.hops[name])  # an adapter that is used twice raises KeyError
+        queue = [(room[name] / len(flows), 0, name) for name, flows in shared.items()]
+        queue += [(speeds[flow], 1, flow) for flow in set().union(*shared.values())]
+        heapq.heapify(queue)
+        settled = set()
+        while queue:
+            level, is_flow, key = heapq.heappop(queue)
+            if not is_flow and (not shared[key] or level != room[key] / len(shared[key])):
+                continue
+            for flow in ({key} if is_flow else shared[key]) - settled:
+                speeds[flow] = level
+                settled.add(flow)
+                for name in (link[0] for link in paths[flow] if link[0] in shared):
+                    shared[name].remove(flow)
+                    room[name] -= level
+                    if shared[name]:
+                        heapq.heappush(queue, (room[name] / len(shared[name]), 0, name))
+        return speeds
+
+    def _disturb(self, speed):
+        rng = self.rng
+        hiccup = rng.uniform(0.1, 0.9) if rng.random() < self.one_offs else 1.0
+        return speed * self.efficiency * hiccup * math.exp(rng.gauss(0, self.noise))
+
+
+def indistinguishable(plant, faults, part):
+    """Why no probe could single out a fault: `hidden` if it changes no reading by 12%, or its twin parts.
+
+    None if some probes could.
+    """
+    others = {other: left for other, left in faults.items() if other != part}
+
+    def matters(crossed):
+        return faults[part] < 0.88 * min([1.0, *(others[one] for one in crossed & others.keys())])
+
+    twins = None
+    for crossed in filter(matters, _paths_through(plant, part)):
+        twins = crossed - {part} if twins is None else twins & crossed
+        if not twins:
+            return None
+    if twins is None:
+        return "hidden"
+    apart = {
+        twin
+        for twin in twins
+        if any(part not in path and matters(path) for path in _paths_through(plant, twin))
+    }
+    return (twins - apart) or None
+
+
+def _paths_through(plant, part):
+    adapters = plant.adapters
+    if part[0] in ("host", "adapter"):
+        own = [name for name, one in adapters.items() if part[1] in (name, one.host)]
+        pairs = (pair for other in adapters for name in own for pair in ((name, other), (other, name)))
+    else:
+        senders = defaultdict(list)
+        for name, one in adapters.items():
+            senders[one.switch].append(name)
+        targets = list(adapters)
+        if part[0] == "cable":
+            ends = [name for name, hop in plant.hops.items() if hop[1][0] == part]
+            targets = [dst for dst in targets if any(plant.tables[s][plant.lids[dst]] == p for s, p in ends)]
+        sources = [name for names in senders.values() for name in {*names[:2], *names[-2:]}]
+        pairs = ((src, dst) for dst in targets for src in sources)
+    paths = (plant.crossed(src, dst) for src, dst in pairs if adapters[src].host != adapters[dst].host)
+    return (path for path in paths if part in path)
