@@ -18,6 +18,7 @@ from fabricheck.suite.options import CheckOptions
 
 if TYPE_CHECKING:
     from fabricheck.model.report import Report
+    from fabricheck.runners.base import Request, Runner
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -50,13 +51,18 @@ def check_options(values: Mapping[str, Any]) -> CheckOptions:
 
 
 def carry_out(
-    options: CheckOptions, values: Mapping[str, Any], *, command: str, suites: Sequence[str] | None = None
+    options: CheckOptions,
+    values: Mapping[str, Any],
+    *,
+    command: str,
+    suites: Sequence[str] | None = None,
+    runner: Callable[[Request], Runner] | None = None,
 ) -> Report:
     """Print the plan and run it. With `--dry-run`, exits after the plan."""
     from fabricheck.report.terminal import plan_text
     from fabricheck.suite.check import PlannedRun
 
-    planned = PlannedRun(options, command=command, suites=suites, progress=progress)
+    planned = PlannedRun(options, command=command, suites=suites, progress=progress, runner=runner)
     as_json = values["output_format"] == "json"
     if values["dry_run"] and as_json:
         print_json({**document([], plan=encode(planned.plan)), "verdict": "unknown"})

@@ -194,6 +194,7 @@ class Session:
         )
         if self._live:
             self._live.lose(host)
+            self._live.interrupt()
         if host == self._leader:
             self._reachable = False
             if self._live:
