@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from fabricheck.model.benchmarks import SweepOptions
+from fabricheck.runners.kubernetes import admission
 from fabricheck.runners.kubernetes.options import KubernetesOptions
 from fabricheck.runners.target import Target
 from fabricheck.suite.check import PlannedRun
@@ -83,6 +84,16 @@ def test_the_server_is_asked_first(kubernetes, check, tmp_path):
     assert "pod-security.kubernetes.io/enforce=privileged" in refused.stderr
     assert check("--dry-run", "--no-ipc-lock").exit_code == 0
     assert not kubernetes.get("jobs,pods,services")
+
+
+def test_a_refusal_that_the_dry_run_missed_is_read_from_the_job(kubernetes, check, monkeypatch):
+    monkeypatch.setattr(admission, "rehearse", lambda *_: None)  # as for someone who may not create pods
+    kubernetes.kubectl(
+        "label", "namespace", kubernetes.namespace, "pod-security.kubernetes.io/enforce=baseline"
+    )
+    result = check("--suite=node")
+    assert (result.exit_code, "[kubernetes.pod-refused]" in result.stdout) == (3, True)
+    assert "enforce=privileged" in result.stdout
 
 
 def test_keep_and_clean(kubernetes, check, fabricheck, tmp_path):

@@ -9,7 +9,7 @@ from fabricheck.runners.kubernetes.patch import merge, read_patch
     [
         "spec:\r\n  hostIPC: true\r\n",
         '\ufeff{"spec": {"hostIPC": true}}',
-        "hostIPC: true",
+        "hostIPC: yes",
         "apiVersion: v1\nkind: Pod\nspec: {hostIPC: true}",
         "kind: Job\nspec: {template: {spec: {hostIPC: true}}}",
     ],

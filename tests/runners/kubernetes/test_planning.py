@@ -174,6 +174,16 @@ def test_gpudirect(plan):
     assert '"rdma-net7"' in pod["metadata"]["annotations"]["networking.gke.io/interfaces"]
 
 
+def test_efa_comes_with_whole_huge_pages(plan):
+    offered = {GPU: 8, "vpc.amazonaws.com/efa": 32, "hugepages-2Mi": "10562Mi"}
+    (agent,) = template(plan([node(name, offered) for name in "ab"]))["spec"]["containers"]
+    assert agent["resources"]["limits"] == {
+        GPU: "8",
+        "vpc.amazonaws.com/efa": "32",
+        "hugepages-2Mi": "5280Mi",
+    }
+
+
 def test_a_patch_steers_the_choice_of_nodes(plan):
     cluster = [node("a"), node("b", labels={"zone": "2"}), node("c", labels={"zone": "2"})]
     assert plan(cluster, patch={"nodeSelector": {"zone": "2"}}).hosts == ("b", "c")

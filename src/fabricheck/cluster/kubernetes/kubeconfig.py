@@ -48,9 +48,11 @@ def _in_a_pod() -> bool:
 
 def _files(access: ClusterAccess) -> list[Path]:
     if access.kubeconfig:
-        return [Path(access.kubeconfig).expanduser()]
-    named = [Path(name).expanduser() for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
-    present = [path for path in named or [Path("~/.kube/config").expanduser()] if os.path.exists(path)]
+        return [Path(os.path.expanduser(access.kubeconfig))]
+    named = [name for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
+    present = [
+        Path(name) for name in map(os.path.expanduser, named or ["~/.kube/config"]) if os.path.exists(name)
+    ]
     if named and not present:
         raise InputError(f"KUBECONFIG names no file that exists: {listing(named)}")
     return present

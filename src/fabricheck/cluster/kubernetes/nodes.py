@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from fabricheck.cluster.kubernetes.client import Client
 from fabricheck.cluster.kubernetes.kinds import NODES, PODS
 from fabricheck.cluster.kubernetes.transport import ApiError
+from fabricheck.manifests.pods import quantity
 from fabricheck.model.codec import Json
 from fabricheck.model.wording import count, listing, natural
 
@@ -20,11 +20,6 @@ GPU_TOLERATIONS: tuple[Json, ...] = (
     {"key": "sku", "operator": "Equal", "value": "gpu"},
 )
 NOT_FINISHED = "status.phase!=Succeeded,status.phase!=Failed"
-_QUANTITY = re.compile(r"([0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]{1,2})?)([num]|[kMGTPE]|[KMGTPE]i)?")
-_SCALES = {
-    **{suffix: 1000.0 ** (power - 3) for power, suffix in enumerate(("n", "u", "m", "", *"kMGTPE"))},
-    **{prefix + "i": 1024.0**power for power, prefix in enumerate("KMGTPE", 1)},
-}
 
 
 @dataclass(frozen=True)
@@ -148,9 +143,9 @@ def explain_obstacles(reasons: Mapping[str, str]) -> str:
 
 def parse_quantity(text: object) -> float:
     """`500m`, `16Gi`, `1k`."""
-    if not (match := _QUANTITY.fullmatch(str(text).strip())):
+    if (amount := quantity(str(text).strip())) is None:
         raise ValueError(f"{text!r} is not a Kubernetes quantity such as 4, 500m or 16Gi")
-    return float(match[1]) * _SCALES[match[2] or ""]
+    return amount
 
 
 def pod_requests(spec: Json) -> dict[str, float]:

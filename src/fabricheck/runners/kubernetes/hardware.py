@@ -66,5 +66,5 @@ def _hardware_of(node: Node, target: Target, options: KubernetesOptions) -> Hard
         resource,
         gpus and (target.gpus or gpus),
         tuple((name, options.rdma_count or share) for name, share in rdma.items()),
-        int(node.allocatable.get(_HUGE_PAGES, 0)) // 2**21 if EFA in rdma else 0,  # half of what it has
+        int(node.allocatable.get(_HUGE_PAGES, 0)) // 2**22 * 2 if EFA in rdma else 0,  # half, in whole pages
     )

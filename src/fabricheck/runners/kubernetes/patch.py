@@ -29,9 +29,10 @@ _DIRECTIVE = "$patch"
 
 def read_patch(path: Path) -> Json:
     """A pod template, a Pod, a Job, or just a pod's `spec`."""
-    name = source_name(path)
+    name, yaml = source_name(path), YAML(typ="safe", pure=True)
+    yaml.version = (1, 1)  # as Kubernetes reads it: 0644 is octal, and `yes` is true
     try:
-        patch = _plain(YAML(typ="safe").load(read_text(path, limit=_LIMIT)) or {})
+        patch = _plain(yaml.load(read_text(path, limit=_LIMIT)) or {})
     except (YAMLError, RecursionError, ValueError, TypeError) as error:
         raise InputError(f"{name} is not a valid pod patch: {' '.join(str(error).split())}") from error
     if isinstance(patch, dict) and isinstance(patch.get("spec"), dict):
