@@ -141,7 +141,7 @@ slow() {
     fi
 }
 
-crash() { run sh -c 'pids=$(ip netns pids "$0"); kill -STOP $pids; kill -KILL $pids $(ip netns pids "$0"); true' "$1"; }
+crash() { run sh -c 'pids=$(ip netns pids "$0"); exec 2>&-; kill -STOP $pids; kill -KILL $pids $(ip netns pids "$0"); true' "$1"; }
 boot() { node "$1" setsid -f unshare --uts sh -c "$SLURMD" "$1" "$DIR" </dev/null >>"$DIR/log/init.log" 2>&1; }
 
 case $ACTION in up|down|run|node|slow|crash|boot|_init) "$ACTION" "$@" ;; *) die "unknown action $ACTION" ;; esac

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import sys
 from contextlib import contextmanager
@@ -163,6 +164,21 @@ def test_a_pending_job_says_why_and_ends_at_the_deadline(slurm):
     assert set(problems(result.stdout)) == {"slurm.still-pending"}
 
 
+def test_reserved_nodes_are_waited_for_unless_the_reservation_is_named(slurm):
+    reservation = ("reservationname=ours", "nodes=gpu[2-3]", "users=root", "starttime=now", "duration=10")
+    slurm.run("scontrol", "create", "reservation", *reservation)
+    try:
+        outside, inside = (
+            check(slurm, "--nodes=3", "--timeout=2"),
+            check(slurm, "--reservation=ours", "--timeout=50"),
+        )
+    finally:
+        slurm.run("scontrol", "delete", "reservationname=ours")
+    assert "cannot place the job just now" in outside.stderr
+    assert set(problems(outside.stdout)) == {"slurm.still-pending"}
+    assert evidence(inside)["scheduler"]["hosts"] == ["gpu2", "gpu3"]
+
+
 def test_a_node_drained_during_the_wait_ends_it(slurm):
     with busy(slurm, "gpu1"), started(slurm, "is pending", "--nodes=gpu[1-2]") as run:
         with slurm.drained("gpu2", "fan"):
@@ -202,6 +218,7 @@ def test_the_job_ends_by_itself_when_the_controller_is_killed(slurm):
 def test_a_node_killed_mid_run_is_named(slurm, node):
     with lingering(slurm) as run, slurm.crashed(node):
         stdout, _ = run.communicate(timeout=120)
+        shutil.rmtree(f"/tmp/fabricheck-{json.loads(stdout)['evidence']['plan']['run_id']}-{node}")
         assert slurm.run("squeue", "-h", "-o%T").stdout.split() in ([], ["COMPLETING"])
     assert run.returncode == 1
     assert [(id, finding["subject"]) for id, finding in problems(stdout).items()] == [("run.host-lost", node)]
@@ -238,13 +255,13 @@ runner.plan()
 try:
     runner.start(Path(tempfile.mkdtemp(dir=".")))
     task = 'echo "$PMI_RANK$PMIX_RANK $NCCL_X ${{APPTAINER_CONTAINER:+inside}}"'
-    output = runner.run_mpi(["sh", "-c", task], tasks_per_node=2, env={{"NCCL_X": "a 'b'"}}, timeout_s=60)
+    output = runner.run_mpi(["sh", "-c", task], tasks_per_node=2, env={{"NCCL_X": "a 'b' $c"}}, timeout_s=60)
     print(output.stdout or output.stderr)
 finally:
     runner.clean()
 """
     printed = slurm.run(sys.executable, "-c", program, env=apptainer.env).stdout
-    assert sorted(printed.strip().split("\n")) == [f"{rank} a 'b' inside" for rank in range(4)]
+    assert sorted(printed.strip().split("\n")) == [f"{rank} a 'b' $c inside" for rank in range(4)]
 
 
 def test_clean_removes_a_job_that_was_left_pending(slurm):

@@ -71,9 +71,9 @@ def find_job(job_id: str, *, timeout_s: float = TIMEOUT_S) -> Job | None:
     return next(map(read_job, read_records(output.stdout, "JobId")), None)
 
 
-def refusal(arguments: Sequence[str], script: str) -> str:
+def refusal(arguments: Sequence[str]) -> str:
     """Why sbatch would not take this job; empty if it would. Nothing is queued."""
-    output = attempt("sbatch", "--test-only", *arguments, stdin=script)
+    output = attempt("sbatch", "--test-only", *arguments, stdin="#!/bin/bash\n")
     return complaint(output) if output.status else ""
 
 

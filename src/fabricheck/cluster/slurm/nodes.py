@@ -41,8 +41,13 @@ class Node:
         return "DRAIN" in self.states
 
     @property
+    def spoken_for(self) -> bool:
+        """Reserved, or otherwise not to be had just now."""
+        return bool(_SPOKEN_FOR.intersection(self.states))
+
+    @property
     def idle(self) -> bool:
-        return self.states[0] == "IDLE" and self.in_service and not _SPOKEN_FOR.intersection(self.states)
+        return self.states[0] == "IDLE" and self.in_service and not self.spoken_for
 
     def describe(self) -> str:
         return f"{self.name} is {self.state}" + (f" ({self.reason})" if self.reason else "")

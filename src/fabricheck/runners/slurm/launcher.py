@@ -59,6 +59,9 @@ class Launcher:
             names = ("apptainer", "singularity") if self.runtime == "auto" else (self.runtime,)
             lookup = " || ".join(f"command -v {name}" for name in names)
             lines.append(f"runtime=$({lookup}) || fail {quote(f'no runtime: {names[0]} is not on PATH')}")
+            lines.append(
+                "export APPTAINER_NO_EVAL=1 SINGULARITY_NO_EVAL=1"
+            )  # or values are read as shell code
             if self.image.startswith("/"):
                 lines.append(
                     f"[ -r {quote(self.image)} ] || fail {quote(f'no image: cannot read {self.image}')}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import zlib
 from dataclasses import dataclass
 
@@ -12,8 +13,8 @@ from fabricheck.formats.hostlist import compress
 from fabricheck.model.errors import InputError
 from fabricheck.model.plan import Plan
 from fabricheck.model.units import format_size
-from fabricheck.model.wording import count
-from fabricheck.runners.base import Request
+from fabricheck.model.wording import count, listing
+from fabricheck.runners.base import Progress, Request
 from fabricheck.runners.slurm import arguments
 from fabricheck.runners.slurm.demand import Cluster, Demand, named_hosts, work_out
 from fabricheck.runners.slurm.launcher import Launcher, choose_launcher
@@ -56,9 +57,7 @@ def _plan_job(request: Request, options: SlurmOptions, launcher: Launcher) -> Pl
     hosts, switches, placement = _place(demand, target, options)
     directives = _directives(JOB_PREFIX + request.run_id, demand, hosts, switches, options)
     spec = _spec(request, options, launcher, demand.nodes, hosts, directives, ())
-    script = job_script(spec)
-    if refusal := jobs.refusal(directives, script):
-        raise InputError(f"Slurm refuses the job: {refusal}")
+    _try_out(directives, demand, request.progress)
     facts = {
         "partition": demand.partition,
         **{name: value for name in ("account", "qos", "reservation") if (value := getattr(options, name))},
@@ -78,9 +77,19 @@ def _plan_job(request: Request, options: SlurmOptions, launcher: Launcher) -> Pl
         memory_bytes=demand.memory_mb * 2**20 if demand.memory_mb else None,
         facts=_facts(launcher, facts),
         commands={"watch": f"squeue --name={spec.name}", "clean up": f"scancel --name={spec.name}"},
-        submission=script,
+        submission=job_script(spec),
     )
     return Planned(plan, spec, demand=demand)
+
+
+def _try_out(directives: tuple[str, ...], demand: Demand, progress: Progress) -> None:
+    """sbatch's trial also fails for nodes that are only away for a while, and those are worth the wait."""
+    refusal = jobs.refusal([word for word in directives if not word.startswith("--switches")])
+    if re.search("(?i)node.* (not available|busy)", refusal):
+        away = listing(node.describe() for node in demand.candidates if node.in_service and node.spoken_for)
+        progress(f"Slurm cannot place the job just now: {away or refusal}")
+    elif refusal:
+        raise InputError(f"Slurm refuses the job: {refusal}")
 
 
 def _plan_inside(job: Job, request: Request, options: SlurmOptions, launcher: Launcher) -> Planned:
