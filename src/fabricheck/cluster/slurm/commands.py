@@ -39,12 +39,12 @@ def attempt(
 def ask(*command: str, timeout_s: float = TIMEOUT_S) -> str:
     output = attempt(*command, timeout_s=timeout_s)
     if output.status:
-        raise CannotTell(f"{' '.join(command[:2])} failed: {complaint(output)}")
+        raise CannotTell(f"{command[0]} failed: {complaint(output)}")
     return output.stdout
 
 
 def show(entity: str, key: str) -> list[Record]:
-    return read_records(ask("scontrol", "show", entity, "--all"), key)
+    return read_records(ask("scontrol", "--all", "show", entity), key)
 
 
 def complaint(output: ToolOutput) -> str:

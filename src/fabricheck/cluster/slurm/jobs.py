@@ -51,7 +51,7 @@ def read_job(record: Record) -> Job:
     return Job(
         id=record.get("JobId", ""),
         state=record.get("JobState", "UNKNOWN"),
-        reason=record.get("Reason", "").rstrip(","),
+        reason=record.get("Reason", ""),
         hosts=tuple(expand(record.get("NodeList", ""))),
         partition=record.get("Partition", ""),
         exit_code=record.get("ExitCode", ""),

@@ -50,7 +50,8 @@ _STATE_OF_CAUSE = {"TIME LIMIT": "TIMEOUT", "NODE FAILURE": "NODE_FAIL", "PREEMP
 
 def why_pending(job: Job) -> str:
     reason = job.reason.replace("_", " ") or "Slurm has not looked at it yet"
-    meaning = f": {_PENDING[job.reason]}" if job.reason in _PENDING else ""
+    kind = job.reason.partition(",")[0]  # details may follow
+    meaning = f": {_PENDING[kind]}" if kind in _PENDING else ""
     estimate = f"; Slurm expects it to start at {job.start_time}" if job.start_time else ""
     return f"{reason}{meaning}{estimate}"
 

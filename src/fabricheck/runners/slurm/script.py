@@ -65,7 +65,7 @@ on_node() {{
 
 leader={leader}
 address=$(scontrol --oneliner show node "$leader" | sed -n 's/.* NodeAddr=\\([^ ]*\\).*/\\1/p')
-echo "{spec.name}: job $SLURM_JOB_ID, led by $leader"
+echo "{spec.name}: ${{SLURM_JOB_ID:+job $SLURM_JOB_ID, }}led by $leader"
 sed '1,/^{_PAYLOAD}$/d' "$0" | srun {srun} \\
     bash -c "$(declare -f on_node); on_node \\"\\$@\\"" bash "$leader" "${{address:-$leader}}"
 exit
