@@ -26,16 +26,17 @@ def writer(rank):
 
 def progress(step):
     return (
-        f"[2026-03-01 10:{step // 60 % 60:02}:{step % 60:02}] iteration {step} | consumed samples: {step * 512} | "
-        f"elapsed time per iteration (ms): {generator.uniform(900, 999):.1f} | lm loss: {generator.random():.6E} |\n"
+        f"[2026-03-01 10:{step // 60 % 60:02}:{step % 60:02}] iteration {step} | "
+        f"consumed samples: {step * 512} | elapsed time per iteration (ms): {generator.uniform(900, 999):.1f}"
+        f" | lm loss: {generator.random():.6E} |\n"
     )
 
 
 def collectives():
     """A long job under NCCL_DEBUG_SUBSYS=COLL: a line for each call of each rank."""
     for step in count():
-        call = f"AllReduce: opCount {step:x} sendbuff 0x7f{step * 4096:010x} recvbuff 0x7f2a40000000 count 6553600"
-        rest = "datatype 9 op 0 root 0 comm 0x55d0c8a3e2f0 [nranks=64] stream 0x55d0c8a3b110"
+        call = f"AllReduce: opCount {step:x} sendbuff 0x7f{step * 4096:010x} recvbuff 0x7f2a40000000"
+        rest = "count 6553600 datatype 9 op 0 root 0 comm 0x55d0c8a3e2f0 [nranks=64] stream 0x55d0c8a3b110"
         yield "".join(f"{writer(rank)}{call} {rest}\n" for rank in range(64)) + progress(step)
 
 

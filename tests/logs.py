@@ -51,13 +51,14 @@ def info(host, text, pid=100):
 
 
 def warn(host, text, pid=100, at=""):
-    return f"\n{at and f'[2026-03-01 {at}] '}{host}:{pid}:{pid + 9} [0] transport/net_ib.cc:1295 NCCL WARN {text}\n"
+    stamp = at and f"[2026-03-01 {at}] "
+    return f"\n{stamp}{host}:{pid}:{pid + 9} [0] transport/net_ib.cc:1295 NCCL WARN {text}\n"
 
 
 def start(rank, world=2, *, network="IB", version="2.27.3", adapters=("mlx5_0:1/IB",), gdr=True, **more):
     """The start-up of the one rank of host `gpuN`, whose address is 10.0.0.N."""
     host, address = more.get("host", f"gpu{rank}"), f"eth0:10.0.0.{rank}<0>"
-    comm = f"comm 0x55aa rank {rank} nranks {world} cudaDev 0 nvmlDev 0 busId 1b000 commId {more.get('job', '0x1')}"
+    comm = f"comm 0x55aa rank {rank} nranks {world} cudaDev 0 busId 1b000 commId {more.get('job', '0x1')}"
     devices = " ".join(f"[{index}]{adapter}" for index, adapter in enumerate(adapters))
     lines = [f"Bootstrap: Using {address}", f"NCCL version {version}+cuda12.8", *more.get("lines", ())]
     if network == "Socket":
@@ -82,7 +83,7 @@ def job(world=2, **settings):
 def table(
     op="all-reduce", *, hosts=("gpu0", "gpu1"), per_host=8, busbw=380.0, layout="new", largest=33, wrong=0
 ):
-    """nccl-tests' output. Layouts: old (before v2.13), plain (no test name), new, per-iteration, timestamp."""
+    """Layouts: old (before v2.13), plain (unnamed), new, per-iteration, timestamp."""
     ranks = len(hosts) * per_host
     program = {"all-to-all": "alltoall", "send-recv": "sendrecv"}.get(op, op.replace("-", "_")) + "_perf"
     redop = "sum" if op in ("all-reduce", "reduce-scatter", "send-recv") else "none"

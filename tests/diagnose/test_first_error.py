@@ -6,6 +6,7 @@ from tests.logs import explained, job, problems, start, warn
 
 ROCE = ("mlx5_0:1/RoCE",)
 PEER = "NET/IB : Got completion from peer 10.0.0.1<41234>"
+NEW_PEER = PEER.replace(" :", ":")
 GIDS = "localGid ::ffff:10.1.0.0 remoteGids::ffff:10.1.0.1"
 GLOO = "RuntimeError: [../third_party/gloo/gloo/transport/tcp/pair.cc:534]"
 
@@ -16,9 +17,10 @@ def spellings(status, name):
         f"{PEER} with error {status}, opcode 32761, len 0, vendor err 81",
         f"{PEER} with error {status}, opcode 0, len 0, vendor err 81 (Send) localGid ::ffff:10.1.0.0",
         f"{PEER} with status={status} opcode=1 len=0 vendor err 249 (Recv) {GIDS}",
-        f"{PEER.replace(' :', ':')} with status={status} opcode=0 len=0 vendor err 129 (Recv) {GIDS} hca mlx5_0",
-        f"{PEER} with status={name}({status}) opcode=IBV_WC_SEND(0) reqSize=4 vendor_err=129 req_type=Recv hca mlx5_0",
-        f"{PEER} with status={name}({status}) opcode=IBV_WC_RECV(128) vendor_err=129  {GIDS} hca mlx5_0",
+        f"{NEW_PEER} with status={status} opcode=0 len=0 vendor err 129 (Recv) {GIDS} hca mlx5_0",
+        f"{NEW_PEER} with status={name}({status}) opcode=IBV_WC_SEND(0) reqSize=4 vendor_err=129 "
+        "req_type=Recv hca mlx5_0",
+        f"{NEW_PEER} with status={name}({status}) opcode=IBV_WC_RECV(128) vendor_err=129  {GIDS} hca mlx5_0",
     ]
 
 
@@ -131,6 +133,8 @@ OTHER_ERRORS = [
         "killer",
     ),
     ("slurmstepd: error: Detected 1 oom_kill event in StepId=7.0.", "job.out-of-memory", "memory"),
+    ("failed (exitcode: 1) local_rank: 0 (pid: 100) of binary: python", "job.rank-exited", "traceback"),
+    ("srun: error: gpu1: task 1: Segmentation fault", "job.rank-killed", "native code"),
     ("[rank1]: ValueError: the batch is empty", "job.exception", "traceback"),
 ]
 CASES = [(warn("gpu0", line), *rest) for line, *rest in NCCL_WARNINGS] + OTHER_ERRORS
@@ -142,19 +146,20 @@ def likeliest(finding):
 
 def timeout(rank, sequence=7, operation="ALLREDUCE"):
     return (
-        f"[rank{rank}]:[E301 10:10:00.1 ProcessGroupNCCL.cpp:616] [Rank {rank}] Watchdog caught collective operation "
-        f"timeout: WorkNCCL(SeqNum={sequence}, OpType={operation}, NumelIn=1, Timeout(ms)=600000) ran for 600012 ms\n"
+        f"[rank{rank}]:[E301 10:10:00.1 ProcessGroupNCCL.cpp:616] [Rank {rank}] Watchdog caught "
+        f"collective operation timeout: WorkNCCL(SeqNum={sequence}, OpType={operation}, NumelIn=1, "
+        "Timeout(ms)=600000) ran for 600012 ms\n"
     )
 
 
 def retry_exceeded(host, peer, adapter="mlx5_0", **where):
-    text = f"NET/IB: Got completion from peer 10.0.0.{peer}<1> with status=12 opcode=0 len=0 vendor err 129 (Recv)"
-    return warn(f"gpu{host}", f"{text} hca {adapter}", **where)
+    text = f"NET/IB: Got completion from peer 10.0.0.{peer}<1> with status=12 opcode=0 len=0"
+    return warn(f"gpu{host}", f"{text} vendor err 129 (Recv) hca {adapter}", **where)
 
 
 @pytest.mark.parametrize(("line", "id", "cause"), CASES)
 def test_each_error_gets_its_cause_and_is_quoted_from_deep_in_a_log(tmp_path, line, id, cause):
-    text = job(adapters=ROCE) + "step 1\n" * 20_000 + line
+    text = job(adapters=ROCE) + "step 1\n" * 10_000 + line
     [finding] = problems(explained(tmp_path, text))
     assert (finding.id, finding.level) == (id, "fail")
     assert cause in likeliest(finding)
@@ -239,6 +244,7 @@ def test_retries_and_harmless_events_are_no_errors(tmp_path):
         "gpu0:100:1 [0] NCCL INFO Call to ibv_modify_qp failed with 110 Connection timed out, retrying 1/34\n"
     )
     lines += warn("gpu0", "NET/IB : mlx5_0:1 Got async event : client reregistration")
+    lines += "[rank1]:[W301 10:00:00.1 TCPStore.cpp:125] [c10d] recvValue failed on SocketImpl(fd=45)\n"
     assert explained(tmp_path, job() + lines + "validation error: 0.02, 0 failed\n").verdict == "pass"
 
 

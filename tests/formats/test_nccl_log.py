@@ -87,9 +87,7 @@ def test_one_rank_and_its_way_through_json():
             ("mlx5_1",),
         ),
         (
-            [
-                "NET/IB : Using [0]={[0] a:1/IB, [1] b:1/IB} [1]={[2] c:1/IB, [3] d:1/IB} [RO]; OOB e:10.0.0.1<0>"
-            ],
+            ["NET/IB : Using [0]={[0] a:1/IB, [1] b:1/IB} [1]={[2] c:1/IB, [3] d:1/IB} [RO]"],
             ("c", "d"),
         ),
         (

@@ -1,4 +1,5 @@
 import csv
+import json
 from statistics import fmean
 
 import pytest
@@ -47,6 +48,23 @@ def test_a_row_that_nccl_breaks_into_is_joined_again(tmp_path):
     )
     [whole], [mended] = explained(tmp_path, text).benchmarks, explained(tmp_path, broken).benchmarks
     assert (mended.measurements, mended.in_place) == (whole.measurements, whole.in_place)
+
+
+def test_the_json_report_whole_and_cut_short(tmp_path):
+    half = {"time": 5000.0, "alg_bw": 214.7, "bus_bw": 214.7, "nwrong": 0.0}
+    row = {"size": 2**30, "count": 2**28, "type": "float", "redop": "sum", "root": "    -1"}
+    report = {
+        "version": 1,
+        "start_time": "2026-03-01 10:00:00",
+        "args": ["./build/all_reduce_perf"],
+        "config": {"devices": [{"rank": rank, "group": 0, "hostname": f"gpu{rank}"} for rank in range(2)]},
+        "results": [{**row, "out_of_place": half, "in_place": {**half, "bus_bw": 215.5}}],
+        "out_of_bounds": {"count": 0, "okay": "true"},
+        "average_bus_bandwidth": {"bandwidth": 215.1, "okay": "unchecked"},
+    }
+    whole, cut = explained(tmp_path, json.dumps(report), json.dumps(report)[:-99]).benchmarks
+    assert (whole.op, whole.ranks, whole.complete, whole.peak.busbw_gb_s) == ("all-reduce", 2, True, 215.5)
+    assert not cut.complete
 
 
 def test_the_tool_rejecting_its_own_average_is_a_failure():

@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable
+from itertools import chain
 
 from fabricheck.formats.log_sieve import Sieve
 from fabricheck.formats.nccl_log import LONGEST_LINE, LogReader
 from fabricheck.formats.nccl_tests import NcclTestsReader
+from fabricheck.formats.nccl_tests_json import is_nccl_tests_json, read_nccl_tests_json
 from fabricheck.formats.pplx import PplxReader
 from fabricheck.formats.text import clean
 from fabricheck.model.benchmark_logs import BenchmarkLog
@@ -26,6 +28,15 @@ class Logs:
         self._reader = LogReader()
 
     def read(self, blocks: Iterable[str], source: str) -> None:
+        blocks = iter(blocks)
+        start = next(blocks, "")
+        if is_nccl_tests_json(start):
+            self.benchmarks.append(read_nccl_tests_json(chain([start], blocks), source))
+            self.recognised.add(source)
+        else:
+            self._read_text(chain([start], blocks), source)
+
+    def _read_text(self, blocks: Iterable[str], source: str) -> None:
         """What came before an error in reading the blocks is kept."""
         sieve, tests, pplx = Sieve(), NcclTestsReader(source), PplxReader(source)
         try:

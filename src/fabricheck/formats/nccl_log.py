@@ -156,27 +156,27 @@ class _Owners:
     """Finds the NCCL process behind a line that gives only a rank, a process id or a host."""
 
     def __init__(self, processes: dict[_Key, NcclProcess]) -> None:
-        self._index: dict[tuple[object, ...], list[_Key]] = {}
+        self._index: dict[tuple[str, str, str], list[_Key]] = {}
         for key, process in processes.items():
-            names: list[tuple[object, ...]] = [("rank", rank) for rank in process.ranks]
-            for name in [*names, ("pid", process.pid), ("any",)]:
-                for scope in (("source", process.source), ("host", process.host), ()):
-                    self._index.setdefault((*name, *scope), []).append(key)
+            for name in ("", f"pid {process.pid}", *(f"rank {rank}" for rank in process.ranks)):
+                for source, host in ((process.source, ""), ("", process.host), ("", "")):
+                    self._index.setdefault((name, source, host), []).append(key)
 
     def find(self, source: str, origin: Origin, host: str) -> _Key | None:
-        scopes = [("host", host), ("source", source)] if host else [("source", source), ()]
-        names = [("pid", origin.pid), ("rank", origin.rank)]
-        for name in [name for name in names if name[1] is not None] or [("any",)]:
-            for scope in scopes:
-                keys = self._index.get((*name, *scope), [])
-                if len(keys) == 1 and (name != ("any",) or scope == ("source", source)):
-                    return keys[0]
-        return None
+        known = {"pid": origin.pid, "rank": origin.rank}
+        names = [f"{what} {number}" for what, number in known.items() if number is not None]
+        questions = [(name, *scope) for name in names for scope in ((source, ""), ("", host))]
+        if not names and host in ("", *(key[1] for key in self._index.get(("", source, ""), ())[:1])):
+            questions = [("", source, "")]
+        answers = (self._index.get(question, []) for question in questions)
+        return next((keys[0] for keys in answers if len(keys) == 1), None)
 
     def announcer(self, source: str, host: str) -> _Key | None:
         """Older versions print the version once, with no prefix, from rank 0."""
-        keys = self._index.get(("any", "host", host)) or self._index.get(("rank", 0, "source", source))
-        return (keys or self._index.get(("any", "source", source)) or [None])[0]
+        questions = [("", "", host)] if host else []
+        questions += [("rank 0", source, ""), ("", source, "")]
+        answers = (key for question in questions for key in self._index.get(question, ()))
+        return next((key for key in answers if key[0] == source), None)
 
 
 def read_rank_log(text: str, *, host: str, rank: int, source: str) -> NcclProcess | None:

@@ -37,7 +37,7 @@ class Action:
 @dataclass(frozen=True)
 class Grid:
     headers: tuple[str, ...]
-    rows: list[tuple[str, ...]]
+    rows: Sequence[tuple[str, ...]]
     numeric: tuple[int, ...] = ()  # the columns to align right
 
 

@@ -12,6 +12,8 @@ from fabricheck.model.options import validate
 from fabricheck.model.report import Report
 from fabricheck.model.wording import count, listing
 
+_ENGINES = ("nccl-tests", "pplx-kernels")
+
 
 def compare(before: Report, after: Report, options: CompareOptions | None = None) -> Comparison:
     options = options or CompareOptions()
@@ -48,9 +50,6 @@ def _traits(report: Report) -> dict[str, object]:
     traits["engine"] = listing(sorted({m.method for m in evidence.measurements if m.method in _ENGINES}))
     traits["engine"] = traits["engine"] or (evidence.measurements and "built in")
     return traits
-
-
-_ENGINES = ("nccl-tests", "pplx-kernels")
 
 
 def _unlike(before: Report, after: Report) -> list[str]:

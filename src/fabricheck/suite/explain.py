@@ -156,7 +156,7 @@ def _gaps(
     findings: Sequence[Finding], processes: Sequence[NcclProcess], logs: Logs, options: ExplainOptions
 ) -> list[Finding]:
     """What was asked, or would be assumed of a pass, and the logs do not show."""
-    gaps = []
+    gaps: list[Finding] = []
     if logs.benchmarks and not processes:
         gaps += judge_processes(
             (), require_rdma=options.criteria.require_rdma, rdma_hosts=None, rdma_disabled=False
