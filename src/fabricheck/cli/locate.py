@@ -97,9 +97,7 @@ def _locate(options: CheckOptions, source: SourceOptions, values: dict[str, Any]
         return search.execute()
     check_files(options.target.topology, options.locate.routes)
     options, runner = stand_ins(options)
-    return carry_out(
-        options, values, command="locate", suites=("locate",), **{"runner": runner} if runner else {}
-    )
+    return carry_out(options, values, command="locate", suites=("locate",), runner=runner)
 
 
 def _print_first_round(pairs: list[tuple[str, str]], values: dict[str, Any]) -> NoReturn:

@@ -167,7 +167,8 @@ class Explanation:
         totals, chances = Counter(map(log.round_of.__getitem__, counted)), {}
         for failed, limit in ((False, self.scale.slow), (True, FAILED - 1)):
             bad = Counter(log.round_of[index] for index in counted if self.scale.losses[index] > limit)
-            pooled = max((bad.total() + 1) / (len(counted) + 25), _LEAST_CHANCE)
+            cautious = bad.total() + 0.5 + math.sqrt(max(bad.total() - 1, 0))  # few readings say little
+            pooled = min(max(cautious / (len(counted) + 8), _LEAST_CHANCE), 0.9)
             for number in range(1, log.rounds + 1):
                 chances[number, failed] = max(pooled, (bad[number] + 4 * pooled) / (totals[number] + 4))
         return chances

@@ -67,7 +67,8 @@ def measure(log: Log, least_slowdown: float) -> Scale:
     hint = repeat_noise(log, raw, range(len(raw))) or 0.0
     clusters = {rate: best_cluster(_trusted(by_length), hint) for rate, by_length in peers.items()}
     main = max(peers, key=lambda rate: sum(map(len, peers[rate].values())))
-    base, noise = clusters[main]
+    base, spread = clusters[main]
+    noise = max(spread, 0.6 * hint)  # a few readings may lie close together by chance
     expected = {}
     for rate, by_length in peers.items():
         # A rate's own readings may all be faulty, so it is held to what the main rate shows is possible.

@@ -1,0 +1,47 @@
+import pytest
+
+from fabricheck.formats.pairwise import read_pairwise
+from fabricheck.model.errors import InputError
+
+
+def rows(text):
+    return [(one.src, one.dst, one.gb_s) for one in read_pairwise(text, "pairs.csv")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "src,dst,gb_s\na1,a2,12.5\na1,a3,\n",
+        "Pair test, Monday\n\nSource;Destination;Bandwidth (GB/s)\na1;a2;12,5\n;;\na1;a3;FAILED\n",
+        "node_a\tnode_b\tBW average[Gb/sec]\na1\ta2\t100\na1\ta1\t900\na1\ta3\t0\n",
+        'nodes,peak_busbw_GBs,avg_bus_bw_GBs\na[1-2],20,12.5\n"a[1,3]",,\n',
+        'client,server,MB/s,status\na1,a2,"12,500",ok\nclient,server,MB/s,status\na1,a3,1,timeout\n',
+        "| hosts | busbw |\n|---|---|\n| a1 a2 | 12.5 |\n| a1 a3 | n/a |\n",
+    ],
+)
+def test_the_same_results_as_people_write_them(text):
+    assert rows(text) == [("a1", "a2", 12.5), ("a1", "a3", None)]
+
+
+def test_adapters_and_settings():
+    [one] = read_pairwise(
+        "file,test,G,src,src_dev,dst,dst_dev,gb_s\nx.log,write,4,a,mlx5_0,b,mlx5_1,3\n", "x"
+    )
+    assert (one.src, one.dst, one.test) == ("a/mlx5_0", "b/mlx5_1", "test=write G=4")
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("", "is empty"),
+        ("a,b,c\n1,2,3\n", "needs a header"),
+        ("src,dst,gb_s\n", "no results"),
+        ("src,dst,gb_s\na,b,fast\n", "line 2: 'fast' is not a speed"),
+        ("src,dst,gb_s\na,b,-3\n", "not a speed"),
+        ("src,dst,gb_s\na,b,1\na\n", "line 3: has only 1"),
+        ("nodes,gb_s\na[1-3],1\n", "is not one pair"),
+    ],
+)
+def test_what_cannot_be_read_is_named(text, complaint):
+    with pytest.raises(InputError, match=complaint):
+        rows(text)
