@@ -64,7 +64,8 @@ def row(name, score):
     others = ", ".join(f"{n} {outcome}" for outcome, n in sorted(score.faults.items()) if outcome != "named")
     print(
         f"{name:<38}{score.trials:>6}{score.faults['named']:>6}/{score.separable:<5}{score.named_share:>7.1%}"
-        f"{score.false_blames:>7}{score.false_alarms:>7}{median(score.rounds):>7g}{score.within(6):>7.1%}  {others}",
+        f"{score.false_blames:>7}{score.false_alarms:>7}"
+        f"{median(score.rounds):>7g}{score.within(6):>7.1%}  {others}",
         flush=True,
     )
 
@@ -115,13 +116,12 @@ def score_hosts(world, faults, blamed):
 
 def compare(rivals, rounds, total):
     rivals["fabricheck"]["exact"] = total.faults["named"]
-    print(
-        "\nOn the same trials    named exactly  right host  trials that blame a healthy host  rounds: median, most"
-    )
+    print("\nOn the same trials    named exactly  right host  healthy host blamed  rounds: median, most")
     for name, tally in rivals.items():
         print(
-            f"{name:<22}{tally['exact'] / total.separable:>13.1%}{tally['right host'] / tally['in hosts']:>12.1%}"
-            f"{tally['false'] / total.trials:>34.1%}{median(rounds[name]):>16g}{max(rounds[name]):>6}"
+            f"{name:<22}{tally['exact'] / total.separable:>13.1%}"
+            f"{tally['right host'] / tally['in hosts']:>12.1%}"
+            f"{tally['false'] / total.trials:>21.1%}{median(rounds[name]):>16g}{max(rounds[name]):>6}"
         )
 
 

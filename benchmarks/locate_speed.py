@@ -42,7 +42,8 @@ def measure(name, text, folder):
 
     megabytes = (folder / "routes.txt").stat().st_size / 1e6
     print(
-        f"{name}: reading {reading:.1f} s ({megabytes:.0f} MB of routes); planning and inference {thinking:.1f} s "
+        f"{name}: reading {reading:.1f} s ({megabytes:.0f} MB of routes); "
+        f"planning and inference {thinking:.1f} s "
         f"({found.rounds} rounds, {len(found.culprits)} of 5 faults named); ratio {thinking / reading:.2f}"
     )
 
@@ -52,7 +53,7 @@ def main():
         for name, build in FABRICS.items():
             measure(name, build(), Path(folder))
     print(
-        f"peak memory, with the simulator: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB"
+        f"peak memory with the simulator: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB"
     )
 
 

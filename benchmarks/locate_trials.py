@@ -18,7 +18,7 @@ def two_tiers(hosts, rails, per_leaf, spines, uplinks):
 
 
 def three_tiers(hosts, rails, radix, per_pod):
-    """Non-blocking: `radix` hosts on a leaf, `per_pod` leaves in a pod, and a plane of cores for each spine."""
+    """Non-blocking: `radix` hosts on a leaf, `per_pod` leaves in a pod, and cores in one plane a spine."""
     plant = fabrics.Plant()
     leaves = [(unit, rail) for rail in range(rails) for unit in range(hosts // radix)]
     for number, (unit, rail) in enumerate(leaves):

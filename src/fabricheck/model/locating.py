@@ -41,7 +41,7 @@ class LocateOptions:
     max_rounds: int = option(16, "Stop probing after this many rounds.", metavar="N", minimum=1, maximum=200)
     min_slowdown: float | None = option(
         None,
-        "Let parts pass that are within this percentage of their peers.  [default: 12; 50 on gloo]",
+        "Let parts pass that are within this percentage of their peers.  [default: 12; 67 over TCP]",
         metavar="PERCENT",
         minimum=1,
         maximum=95,

@@ -13,6 +13,7 @@ from fabricheck.model.report import Report
 from fabricheck.model.units import format_size
 from fabricheck.model.wording import count, listing
 from fabricheck.report.console import console, print_findings, print_verdict, table
+from fabricheck.report.located import print_located
 
 
 def plan_text(plan: Plan) -> str:
@@ -35,6 +36,8 @@ def print_report(report: Report) -> None:
         out.print(_moe(moe if report.command == "bench" else _largest_of_each_shape(moe)))
     out.print()
     print_findings(out, report.findings)
+    if report.evidence.locate:
+        print_located(out, report.evidence.locate)
     out.print()
     if report.directory:
         out.print(f"Saved in {report.directory}", soft_wrap=True)

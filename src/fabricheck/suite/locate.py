@@ -14,7 +14,7 @@ from fabricheck.suite.locate_agents import AgentProber
 from fabricheck.suite.locate_search import FabricSearch, read_fabric
 from fabricheck.suite.run import Run
 
-_SOCKET_SLOWDOWN = 0.5  # the kernel's network stack competes with all else that the CPUs do
+_SOCKET_SLOWDOWN = 0.67  # the kernel's network stack competes for the CPUs, so healthy pairs vary threefold
 
 
 def collect(run: Run) -> None:

@@ -79,9 +79,10 @@ class FabricSearch:
 
     def evidence(self, probe: str, errors: Sequence[str] = ()) -> LocateEvidence:
         atlas = self.locator.atlas
+        found = self.locator.evidence(port_errors(atlas.network, self._topology))
         return replace(
-            self.locator.evidence(port_errors(atlas.network, self._topology)),
+            found,
             probe=probe,
-            notes=doubts_about(atlas, self._topology),
+            notes=(*doubts_about(atlas, self._topology), *found.notes),
             errors=tuple(dict.fromkeys(errors))[:_MOST_ERRORS],
         )

@@ -18,6 +18,10 @@ from fabricheck.diagnose.locate.strays import BadPair, HiddenFault, Strays
 from fabricheck.model.locating import Fault, LocateEvidence, PairTrouble, Part, Pattern, Reading, Symptom
 from fabricheck.model.wording import count
 
+_ROUTES_IN_DOUBT = (
+    "many probes ran slow on cables that they should have had to themselves: there is other traffic, "
+    "or packets do not follow --routes, as under adaptive routing"
+)
 _LEAST_RUN = 4  # this many neighbours that are equally slow on one rail point at a switch
 
 
@@ -68,6 +72,7 @@ class Conclusion:
             line_rates=tuple(sorted((rate / 8, share) for rate, share in scale.efficiency.items())),
             noise=scale.noise,
             least_slowdown=1 - math.exp(-scale.floor),
+            notes=(_ROUTES_IN_DOUBT,) if self.explanation.routes_in_doubt else (),
             adapters=adapter_speeds(self.explanation),
             readings=tuple(
                 Reading(names[probe.src], names[probe.dst], speed, number)

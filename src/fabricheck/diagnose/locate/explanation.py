@@ -12,6 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import product
 from statistics import median
 
 from fabricheck.diagnose.locate.network import Network
@@ -69,7 +70,8 @@ class Explanation:
 
     def chance(self, reading: int) -> float:
         """How often, in its round, healthy parts gave a reading as bad as this one."""
-        return self._chances[self.log.round_of[reading], self.scale.losses[reading] == FAILED]
+        failed = self.scale.losses[reading] == FAILED
+        return self._chances[self.log.round_of[reading], self.log.probes[reading].is_routed, failed]
 
     def _strained(self, probe: Probe) -> Iterable[int]:
         network = self.network
@@ -155,23 +157,34 @@ class Explanation:
                     self._blamed[reading].remove(hypothesis)
         return kept[::-1]
 
-    def _one_off_chances(self) -> dict[tuple[int, bool], float]:
-        """By round, for slow and for failed readings. A crowded or disturbed round proves less."""
+    def _one_off_chances(self) -> dict[tuple[int, bool, bool], float]:
+        """By round, for slow and for failed readings. A crowded or disturbed round proves less.
+
+        Probes over cables are counted apart, since other traffic and adaptive routing disturb only them.
+        """
         log = self.log
         known = not all(probe.blind for probe in log.probes)
-        counted = [
-            index
-            for index, probe in enumerate(log.probes)
-            if not (known and probe.blind) and not self._blamed.get(index)
-        ]
-        totals, chances = Counter(map(log.round_of.__getitem__, counted)), {}
-        for failed, limit in ((False, self.scale.slow), (True, FAILED - 1)):
-            bad = Counter(log.round_of[index] for index in counted if self.scale.losses[index] > limit)
+        counted: dict[bool, list[int]] = {False: [], True: []}
+        for index, probe in enumerate(log.probes):
+            if not (known and probe.blind) and not self._blamed.get(index):
+                counted[probe.is_routed].append(index)
+        chances = {}
+        for (routed, readings), failed in product(counted.items(), (False, True)):
+            limit = FAILED - 1 if failed else self.scale.slow
+            totals = Counter(map(log.round_of.__getitem__, readings))
+            bad = Counter(log.round_of[index] for index in readings if self.scale.losses[index] > limit)
             cautious = bad.total() + 0.5 + math.sqrt(max(bad.total() - 1, 0))  # few readings say little
-            pooled = min(max(cautious / (len(counted) + 8), _LEAST_CHANCE), 0.9)
+            pooled = min(max(cautious / (len(readings) + 8), _LEAST_CHANCE), 0.9)
             for number in range(1, log.rounds + 1):
-                chances[number, failed] = max(pooled, (bad[number] + 4 * pooled) / (totals[number] + 4))
+                own = (bad[number] + 4 * pooled) / (totals[number] + 4)
+                chances[number, routed, failed] = max(pooled, own)
         return chances
+
+    @property
+    def routes_in_doubt(self) -> bool:
+        """Probes that should have had their cables to themselves were often slow, and others were not."""
+        routed, local = (self._chances.get((1, routed, False), 0.0) for routed in (True, False))
+        return sum(probe.is_routed for probe in self.log.probes) >= 30 and routed > max(0.25, 3 * local)
 
     def _weigh(self, hypothesis: Hypothesis, by_element: dict[int, list[Hypothesis]]) -> None:
         network, support = self.network, hypothesis.support
@@ -188,9 +201,8 @@ class Explanation:
         hypothesis.rivals = [rival for other, rival in rivals.items() if other != part]
         # A hiccup on one host spoils all its probes of that round, so they count for little more than one.
         most = 1.25 if network.is_host(part) or part < network.first_cable_link else 2
-        by_round = Counter(self.log.round_of[reading] for reading in support)
-        proof = sum(
-            min(number, most) * -math.log(self._chances[round_, hypothesis.failed])
-            for round_, number in by_round.items()
-        )
+        by_round = defaultdict(list)
+        for reading in support:
+            by_round[self.log.round_of[reading]].append(-math.log(self.chance(reading)))
+        proof = sum(min(sum(weights), most * max(weights)) for weights in by_round.values())
         hypothesis.confirmed = len(by_round) >= LEAST_ROUNDS and proof >= math.log(network.size / FALSE_BLAME)

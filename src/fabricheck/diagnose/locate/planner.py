@@ -39,7 +39,7 @@ class Planner:
         self.atlas, self.explanation, self.strays = atlas, explanation, strays
         self.network, self.log = atlas.network, explanation.log
         self.round = Round(atlas, self.log.rounds + 1)
-        self.needed = False
+        self.needed = explanation.scale.vague and self.round.number <= _LAST_FOR_BLIND_PAIRS
         self.suspects = {
             element: SUSPECT * (1 + min(hypothesis.level, 5))
             for hypothesis in explanation.faults
@@ -137,7 +137,7 @@ class Planner:
                     self.needed |= self.round.number <= _LAST_FOR_DETAIL or not self._is_detail(link)
 
     def _urgency(self, link: int) -> tuple[bool, bool, bool, int]:
-        """Adapters, then cables with no good reading either way. A leaf's cables come free with those above."""
+        """Adapters, then cables that never ran well. A leaf's cables come free with those above them."""
         network, forwarding = self.network, self.atlas.forwarding
         if not forwarding or not network.is_cable(link):
             return False, False, False, 0

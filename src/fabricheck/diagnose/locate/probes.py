@@ -13,6 +13,11 @@ class Probe(NamedTuple):
     blind: bool  # it may also cross parts that its path does not list
     gbit_s: float  # the rate of its slowest wire; 0 where that is not known
 
+    @property
+    def is_routed(self) -> bool:
+        """Whether it crosses known cables: its path is longer than two adapters, two hosts and a leaf."""
+        return not self.blind and len(self.path) > 5
+
 
 class Log:
     """Readings are numbered in the order of their arrival."""

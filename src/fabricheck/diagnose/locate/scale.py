@@ -17,6 +17,8 @@ from fabricheck.diagnose.locate.probes import Log
 
 FAILED = 100.0  # the loss of a probe that gave no result
 _MOST_NOISE = 0.4
+_ENOUGH_READINGS = 16
+_GROSS = math.log(5)
 _LONG_WAY = 0.15  # the loss that more hops may cost a healthy pair
 
 
@@ -27,7 +29,7 @@ class Scale:
     slow: float  # a reading above this is worth a second look
     floor: float  # a part is blamed only for a loss above this
     typical_gb_s: float | None
-    line_gbit_s: float  # of the pairs that `typical_gb_s` describes
+    vague: bool  # few readings put the noise high enough to hide a fault
     efficiency: dict[float, float]  # for each known line rate, the share of it that healthy pairs reach
 
 
@@ -63,8 +65,9 @@ def measure(log: Log, least_slowdown: float) -> Scale:
             peers[rate][length].append(value)
     least = loss_of(least_slowdown)
     if not peers:
-        return Scale(raw, 0.0, 0.75 * least, least, None, 0.0, {})
-    hint = repeat_noise(log, raw, range(len(raw))) or 0.0
+        return Scale(raw, 0.0, 0.75 * least, least, None, False, {})
+    gross = min(raw) + _GROSS  # a throttled link is far steadier than a healthy one
+    hint = repeat_noise(log, raw, (index for index, value in enumerate(raw) if value < gross)) or 0.0
     clusters = {rate: best_cluster(_trusted(by_length), hint) for rate, by_length in peers.items()}
     main = max(peers, key=lambda rate: sum(map(len, peers[rate].values())))
     base, spread = clusters[main]
@@ -82,7 +85,8 @@ def measure(log: Log, least_slowdown: float) -> Scale:
     ]
     efficiency = {rate: math.exp(-centre) * 8 / rate for rate, (centre, _) in clusters.items() if rate}
     slow, floor = max(0.75 * least, 3 * noise), max(least, 3.5 * noise)
-    return Scale(losses, noise, slow, floor, math.exp(-base), main, efficiency)
+    vague = floor > 1.5 * least and len(losses) < _ENOUGH_READINGS
+    return Scale(losses, noise, slow, floor, math.exp(-base), vague, efficiency)
 
 
 def _trusted(by_length: dict[int, list[float]]) -> list[float]:
@@ -100,5 +104,5 @@ def repeat_noise(log: Log, losses: Sequence[float], readings: Iterable[int]) -> 
             src, dst = log.probes[reading][:2]
             ends[min(src, dst), max(src, dst)].append(losses[reading])
     steps = sorted(abs(a - b) for values in ends.values() for a, b in pairwise(values))
-    # The lower quartile of the difference of two normal readings is 0.45 of their deviation.
-    return min(steps[len(steps) // 4] / 0.45, _MOST_NOISE) if len(steps) >= 4 else None
+    # Four in ten differences of two normal readings lie below 0.74 of their deviation.
+    return min(steps[(2 * len(steps) - 1) // 5] / 0.74, _MOST_NOISE) if len(steps) >= 4 else None
