@@ -13,6 +13,11 @@ PLANT = fat_tree(hosts=8, rails=2, per_leaf=2, pod=2)
 SHARP = "SwitchName=a Nodes=0x155dfffd341acb,0x2\nSwitchName=b Nodes=0x3\nSwitchName=c Switches=a,b\n"
 
 
+def holds(term, labels):
+    key, sign, value = term.partition("=")
+    return (labels.get(key.rstrip("!")) == value) != key.endswith("!") if sign else key in labels
+
+
 class Nodes:
     def __init__(self):
         self.all, self.patched, self.before_patch = {}, [], lambda name: None
@@ -32,8 +37,8 @@ class Nodes:
     def answer(self, asked):
         name = asked.path.removeprefix("/api/v1/nodes").strip("/")
         if not name:
-            key, _, value = asked.query.get("labelSelector", "").partition("=")
-            found = [{"metadata": m} for m in self.all.values() if not key or m["labels"].get(key) == value]
+            terms = list(filter(None, asked.query.get("labelSelector", "").split(",")))
+            found = [{"metadata": m} for m in self.all.values() if all(holds(t, m["labels"]) for t in terms)]
             return 200, {"metadata": {}, "items": found}
         if asked.method == "PATCH" and (refusal := self.before_patch(name)):
             return refusal

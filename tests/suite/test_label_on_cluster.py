@@ -12,6 +12,7 @@ import pytest
 from fabricheck.cluster.kubernetes.client import connect
 from fabricheck.cluster.kubernetes.kinds import NODES
 from fabricheck.cluster.kubernetes.transport import ApiError
+from fabricheck.cluster.labeler.nodes import read_nodes
 from tests.cluster.kubernetes.stand_in import HANG_UP, api_server
 from tests.topology.fabrics import fat_tree
 
@@ -126,3 +127,16 @@ def test_a_watch_that_keeps_expiring_still_follows_the_nodes(kubernetes, argumen
             after = {name: WANTED[name] for name in list(POOL)[4:]} | {"gpu0048": "torset-11"}
             kubernetes.wait(lambda: torsets(kubernetes) == after, "the new node's label")
         assert process.poll() is None and len(expiries) > 1
+
+
+def test_any_selector_splits_the_labelled_nodes_in_two(kubernetes):
+    labels = {"a": {"x": "1", "y": "1"}, "b": {"x": "2"}, "c": {"y": ""}}
+    selectors = {"": "abc", "x=1": "a", "x == 2": "b", "x!=1": "bc", "x,!y": "b", "y=": "c", "x>1": "b"}
+    selectors |= {"x in (1, 2), y notin (1)": "b", "x in(1)": "a"}
+    with (
+        kubernetes.fake_nodes({n: its | {"ib/torset": "t"} for n, its in labels.items()}),
+        connect() as client,
+    ):
+        for selector, chosen in selectors.items():
+            found = {node.name: node.selected for node in read_nodes(client, selector) if node.name in labels}
+            assert found == {name: name in chosen for name in labels}, selector

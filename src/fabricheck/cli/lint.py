@@ -6,7 +6,6 @@ import click
 
 from fabricheck.cli.common import Command, finish, format_option, print_json, strict_option
 from fabricheck.cli.inject import files_or_stdin
-from fabricheck.model.codec import document
 
 
 @click.command("lint", cls=Command)
@@ -31,7 +30,7 @@ def command(files: tuple[str, ...], output_format: str, strict: bool, skip_unkno
 
     result = lint(files_or_stdin(files), skip_unknown=skip_unknown)
     if output_format == "json":
-        print_json(document(result.findings, files=result.files, templates=result.templates))
+        print_json(result.as_json())
     else:
         out = console()
         print_findings(out, result.findings)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import random
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from fabricheck.cluster.kubernetes.client import Client
 from fabricheck.cluster.labeler.guids import annotate_node
-from fabricheck.cluster.labeler.nodes import read_nodes, write_labels
+from fabricheck.cluster.labeler.nodes import read_nodes, read_other_holders, write_labels
 from fabricheck.formats.node_labels import GUIDS_ANNOTATION
 from fabricheck.model.codec import Json, document
 from fabricheck.model.errors import CannotTell, InputError
@@ -130,24 +130,18 @@ class Labeler:
         self, nodes: list[LabelledNode], make_plan: Callable[[Sequence[LabelledNode]], LabelPlan]
     ) -> tuple[LabelPlan, dict[str, str]]:
         """Write, and look again: a run for another pool may have chosen the same new numbers meanwhile."""
-        first = plan = make_plan(nodes)
-        selector, failures = self.options.selector, dict[str, str]()
+        start, plan, selector = nodes, make_plan(nodes), self.options.selector
         if self.options.dry_run or not plan.changes:
-            return plan, failures
-        start = nodes
+            return plan, {}
         for _ in range(_ROUNDS):
             failures = write_labels(self.client, nodes, plan, selector)
-            if not selector or self.options.remove:
-                break
-            if plan is not first:
-                time.sleep(random.uniform(0, _POLL_S))  # so that the two runs fall out of step
+            now = read_other_holders(self.client, selector).values()
+            if _values_held(now, plan) <= _values_held(nodes, plan):
+                return plan.since(start), failures
+            time.sleep(random.uniform(0, _POLL_S))  # so that the two runs fall out of step
             nodes = read_nodes(self.client, selector)
             plan = make_plan(nodes)
-            if set(plan.changed_nodes) <= failures.keys():
-                break
-        else:
-            failures |= dict.fromkeys(plan.changed_nodes, "something else keeps changing them")
-        return plan.since(start), failures
+        return plan.since(start), dict.fromkeys(plan.changed_nodes, "other runs keep taking their numbers")
 
 
 def annotate(client: Client, where: AnnotateOptions, options: LabelOptions) -> Labelling:
@@ -170,6 +164,13 @@ def annotate(client: Client, where: AnnotateOptions, options: LabelOptions) -> L
     return Labelling(
         [Finding.ok("label.annotated", subject=subject, message=message)], changes, options.dry_run
     )
+
+
+def _values_held(nodes: Iterable[LabelledNode], plan: LabelPlan) -> set[tuple[str, str]]:
+    """Which nodes outside the plan carry which of the values that it gives out."""
+    given = {value for labels in plan.wanted.values() for value in labels.values()}
+    others = [node for node in nodes if node.name not in plan.wanted]
+    return {(node.name, value) for node in others for value in node.labels.values() if value in given}
 
 
 def _removed(plan: LabelPlan, failures: dict[str, str]) -> Finding:

@@ -53,7 +53,7 @@ class LabelPlan:
 def plan_labels(
     nodes: Sequence[LabelledNode], topology: Topology, *, keep_unmatched: bool = False
 ) -> LabelPlan:
-    """`nodes` are all the cluster's, since those that are not selected hold numbers too."""
+    """`nodes` include those that are not selected but hold numbers."""
     paths = {node: topology.paths[host] for node, host in match_hosts(nodes, topology).items()}
     selected = _selected(nodes)
     unmatched = [node.name for node in selected if node.name not in paths]

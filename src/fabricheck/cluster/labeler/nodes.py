@@ -2,19 +2,36 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 
 from fabricheck.cluster.kubernetes.client import Client
 from fabricheck.cluster.kubernetes.kinds import NODES
+from fabricheck.formats.node_labels import TORSET_LABEL
 from fabricheck.model.codec import Json
 from fabricheck.topology.label_nodes import RUN_ANNOTATION, LabelledNode, labelled_node
 from fabricheck.topology.label_plan import LabelPlan, differences
 
+_TERMS = re.compile(r"[^,(]+(?:\([^)]*\))?")
+_COMPARISON = re.compile(r"([\w./-]+)\s*(==?|!=|\sin\b|\snotin\b)(.*)")
+_OPPOSITES = {"=": "!=", "==": "!=", "!=": "=", "in": " notin ", "notin": " in "}
+
 
 def read_nodes(client: Client, selector: str) -> list[LabelledNode]:
-    """Every node of the cluster. The server says which of them the selector takes."""
+    """The nodes that the selector takes, and the others that hold a torset's number."""
     selected = _list(client, selector, selected=True)
-    return list((_list(client, "", selected=False) | selected if selector else selected).values())
+    return list((read_other_holders(client, selector) | selected).values())
+
+
+def read_other_holders(client: Client, selector: str) -> dict[str, LabelledNode]:
+    """Each of them fails one of the selector's terms. Asking so spares the server a second list of the pool.
+
+    After `<` or `>`, which have no opposite, the selected nodes are among them.
+    """
+    holders: dict[str, LabelledNode] = {}
+    for term in filter(None, map(str.strip, _TERMS.findall(selector))):
+        holders |= _list(client, ",".join(filter(None, [TORSET_LABEL, _opposite(term)])), selected=False)
+    return holders
 
 
 def write_labels(
@@ -35,6 +52,14 @@ def write_labels(
         NODES, {name: patch for name, patch in patches.items() if patch}, revise=revise
     )
     return {name: error.detail for name, error in errors.items() if error.status != 404}
+
+
+def _opposite(term: str) -> str:
+    if comparison := _COMPARISON.fullmatch(term):
+        return comparison[1] + _OPPOSITES[comparison[2].strip()] + comparison[3]
+    if "<" in term or ">" in term:
+        return ""
+    return term[1:] if term.startswith("!") else "!" + term
 
 
 def _list(client: Client, selector: str, *, selected: bool) -> dict[str, LabelledNode]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from fabricheck.manifests.kinds import workloads_in
 from fabricheck.manifests.lint import gpudirect, network, scheduling
 from fabricheck.manifests.lint.pod import Pod
 from fabricheck.manifests.survey import Survey
+from fabricheck.model import codec
 from fabricheck.model.errors import InputError
 from fabricheck.model.findings import Finding
 from fabricheck.model.wording import count
@@ -31,22 +32,22 @@ RULES: tuple[Callable[[Pod], Iterator[Finding]], ...] = (
 
 
 @dataclass(frozen=True)
-class PlacedFinding(Finding):
-    """Its subject, `file:line`, in two fields for programs."""
-
-    file: str = ""
-    line: int = 0
-
-
-@dataclass(frozen=True)
 class Lint:
-    findings: list[PlacedFinding]
+    """Each finding's subject is `file:line`."""
+
+    findings: list[Finding]
     files: int
     templates: int
 
     @property
     def scope(self) -> str:
         return f"{count(self.templates, 'pod template')} with GPUs in {count(self.files, 'file')}"
+
+    def as_json(self) -> codec.Json:
+        result = codec.document(self.findings, files=self.files, templates=self.templates)
+        for finding in result["findings"]:
+            finding["file"], finding["line"] = _place(finding["subject"])
+        return result
 
 
 def lint_survey(survey: Survey) -> Lint:
@@ -70,7 +71,7 @@ def lint_survey(survey: Survey) -> Lint:
     if not templates:
         place = documents[0].place_of(documents[0].value)
         findings.append(Finding.skip("workload.no-gpus", subject=place, message="no pod here asks for GPUs"))
-    placed = sorted(map(_placed, dict.fromkeys(findings)), key=lambda one: (one.file, one.line))
+    placed = sorted(dict.fromkeys(findings), key=lambda finding: _place(finding.subject))
     return Lint(placed, len(survey.sources), templates)
 
 
@@ -81,6 +82,6 @@ def _judge(pod: Pod) -> list[Finding]:
         raise InputError(f"{pod.at(pod.template)}: {error}") from error
 
 
-def _placed(finding: Finding) -> PlacedFinding:
-    file, _, line = finding.subject.rpartition(":")
-    return PlacedFinding(**asdict(finding), file=file, line=int(line))
+def _place(subject: str) -> tuple[str, int]:
+    file, _, line = subject.rpartition(":")
+    return file, int(line)
