@@ -68,7 +68,12 @@ def process_group(context: TaskContext) -> Iterator[Group]:
     group.barrier()
     context.checkpoint("left the group")
     context.collectives_entered = lambda: 0
-    dist.destroy_process_group()
+    # A rank that exits at once can reset connections on which slower ones still read the barrier.
+    if group.store.add("left", 1) == task.world:
+        context.publish("all left", True)
+    context.receive("all left")
+    if group.on_gpu:  # gloo's teardown can deadlock in older versions, and the process exits anyway
+        dist.destroy_process_group()
 
 
 def _sequence_number() -> int:
@@ -96,6 +101,7 @@ def _store(context: TaskContext) -> dist.Store:
         _TORCH_TIMEOUT,
         wait_for_workers=False,
         master_listen_fd=listener.detach(),
+        use_libuv=torch.__version__ >= (2, 8),  # older libuv stores cannot take over a socket
     )
     context.publish("store", (context.address, port))
     return store
