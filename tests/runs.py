@@ -5,7 +5,7 @@ from dataclasses import replace
 from fabricheck.formats.ibnetdiscover import read_ibnetdiscover
 from fabricheck.model.evidence import Evidence
 from fabricheck.model.hosts import Gpu, HostSurvey, RankInfo
-from fabricheck.model.locating import AdapterSpeed, Fault, LocateEvidence, Part
+from fabricheck.model.locating import AdapterSpeed, Fault, LocateEvidence, Part, Reading
 from fabricheck.model.measurements import COLLECTIVES, Measurement, MoeDetail, bus_factor
 from fabricheck.model.nccl import NcclProcess
 from fabricheck.model.node import Detection, Port
@@ -118,7 +118,10 @@ def with_culprit(found, host, device="mlx5_3"):
         "slow with 3 of 3 partners, which are fast with others",
     )
     everyone = tuple(one.name for one in found.hosts)
-    located = LocateEvidence("nccl", 3, everyone, faults=(fault,), typical_gb_s=48.1, adapters=speeds)
+    readings = tuple(Reading(f"{host}/{device}", other, 19.2, 1) for other in everyone[:3])
+    located = LocateEvidence(
+        "nccl", 3, everyone, faults=(fault,), typical_gb_s=48.1, adapters=speeds, readings=readings
+    )
     suites = (*found.suites, "locate")
     return replace(found, locate=located, suites=suites, begun=suites, finished=suites)
 

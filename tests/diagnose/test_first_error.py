@@ -248,6 +248,21 @@ def test_retries_and_harmless_events_are_no_errors(tmp_path):
     assert explained(tmp_path, job() + lines + "validation error: 0.02, 0 failed\n").verdict == "pass"
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "wandb: websocket connection failed, socket will reconnect",
+        "starting the async event loop",
+        "NCCL error handling is enabled",
+        '"OOMKilled": false',
+        "Connection closed by peer while downloading the tokenizer",
+        "[W socket.cpp:426] [c10d] The server socket has failed to bind to [::]:1 (Address already in use).",
+    ],
+)
+def test_other_programs_troubles_raise_no_alarm(tmp_path, line):
+    assert explained(tmp_path, job() + line).verdict == "pass"
+
+
 def test_an_unknown_warning_is_a_warning_until_the_job_fails(tmp_path):
     text = job() + warn("gpu0", "something new")
     assert [(f.id, f.level) for f in problems(explained(tmp_path, text))] == [("nccl.warning", "warn")]

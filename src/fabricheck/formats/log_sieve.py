@@ -26,6 +26,8 @@ _KEYWORDS = (
     *("CCL", "rror", "ail", "imeout", "imed out", "signal", "Exception", "peermem", "OOMK", "y domains"),
     *("#", "float", "double", "half", "int", "e4m3", "e5m2", "N/A", "GB/s", "E/tok", "EP=", ".tsv", "_perf"),
 )
+_MOST_COUNTED = 20_000
+_CLOCK = re.compile(r"\d\d:\d\d:\d\d[.,\d]*")
 _SHORTEST_FILLER = 16
 _EXCERPT_LINES = 2000
 _MEMORY_BYTES = 24 * 2**20  # for each of the three things that are remembered
@@ -43,6 +45,7 @@ class Sieve:
     def __init__(self) -> None:
         self.saw_nccl = False
         self._number = 1
+        self._troubles = 0
         self._uses: dict[bytes, int] = {}
         self._filler = b""  # a shape of no use that the last block had
         self._seen: set[object] = set()  # the facts and channels that have been passed on
@@ -107,7 +110,10 @@ class Sieve:
                 key = (line.partition(" NCCL")[0], line.rpartition("NET/")[2])
                 if key not in seen and self._is_new_channel(*key):
                     logged.append((number, line))
-            elif use & _TROUBLE or (use & _FACT and line not in seen and self._is_new_fact(line)):
+            elif use & _FACT:
+                if line not in seen and self._is_new_fact(line):
+                    logged.append((number, line))
+            elif use & _TROUBLE and self._is_worth_counting(line):
                 logged.append((number, line))
             if use >= _TABLE:
                 tabled.append((number, line))
@@ -124,6 +130,11 @@ class Sieve:
         if " mtu " in text:  # one line for each queue pair
             return self._remember((_own_part(writer), text.partition(" mtu ")[2][:2], "FE/" in text), 0)
         return self._remember(line, len(line))
+
+    def _is_worth_counting(self, line: str) -> bool:
+        """In a storm of errors, a line that differs from an earlier one only in its time is dropped."""
+        self._troubles += 1
+        return self._troubles <= _MOST_COUNTED or self._remember(_CLOCK.sub("", line), len(line))
 
     def _remember(self, key: object, size: int) -> bool:
         if key in self._seen:

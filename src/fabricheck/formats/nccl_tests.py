@@ -121,7 +121,7 @@ class NcclTestsReader:
         return [table.freeze() for table in self._tables]
 
     def feed(self, line: str, number: int) -> None:
-        own = before_nccl(line, {host for table in self._tables[-1:] for host in table.hosts.values()})
+        own = before_nccl(line, self._tables[-1].hosts.values() if self._tables else ())
         origin = split_prefix(own)
         text, lane = origin.text.strip(), (origin.task, origin.host)
         if not text:

@@ -16,24 +16,27 @@ def _table(*rows: tuple[str, str]) -> list[tuple[str, re.Pattern[str]]]:
     return [(kind, re.compile(pattern)) for kind, pattern in rows]
 
 
+_EVENT = r"(?:NET/\w+.*|Got )async (?:\w+ )?event"
+_CONNECT = r"(?:\bsocket[A-Z]\w+: |Net : ).*[cC]onnect"
+
 _NOTICES = _table(
     ("nccl.no-verbs-library", r"Failed to open libibverbs|libibverbs\.so\S*: cannot open"),
     ("nccl.device-unopenable", r"Unable to open device (?P<adapter>[\w.-]+)"),
     ("nccl.no-device", r"NET/IB ?: No device found"),
     ("nccl.gpudirect-off", r"GPU Direct RDMA Disabled for HCA \d+ '(?P<adapter>[^']*)'"),
     ("nccl.gpudirect-far", r"GPU Direct RDMA Disabled for GPU .*\(distance (?P<distance>\w+) > "),
-    ("nccl.link-event", r"async (?:\w+ )?event.*(?:port active|client rereg|[DMy] (?:table )?change|establ)"),
+    ("nccl.link-event", rf"{_EVENT}.*(?:port active|client rereg|[DMy] (?:table )?change|establ)"),
     ("nccl.link-local-gid", r" qpn \d+ .*GID \d+ \(\d{2}FE/"),
-    # Healthy jobs print this too, when rank 0 is the first to end.
-    ("torch.store-warning", r"\[W\d* .*(?:TCPStore|\[c10d\].*(?:retry|poll|hostname))"),
-    ("nccl.retrying", r"(?:ibv_modify_qp|[cC]onnect).*\bretrying\b"),
+    # Healthy jobs print these too: while they wait for rank 0, and when it is the first to end.
+    ("torch.store-warning", r"\[W\d* .*(?:TCPStore|\[c10d\])"),
+    ("nccl.retrying", rf"(?:ibv_modify_qp|{_CONNECT}).*\bretrying\b"),
 )
 
 # The first match wins, so a specific line comes before the general one that would also match it.
 ERRORS = _table(
-    ("nccl.port-down", r"async (?:\w+ )?event.*port error"),
-    ("nccl.access-violation", r"async (?:\w+ )?event.*(?:access violation|invalid request)"),
-    ("nccl.adapter-fault", r"async (?:\w+ )?event"),
+    ("nccl.port-down", rf"{_EVENT}.*port error"),
+    ("nccl.access-violation", rf"{_EVENT}.*(?:access violation|invalid request)"),
+    ("nccl.adapter-fault", _EVENT),
     ("nccl.qp-timeout", r"ibv_modify_qp failed.*(?:timed out|unreachable|No route)"),
     ("nccl.gid-invalid", r"ibv_modify_qp failed.*(?:No such device|No data available|Cannot assign)"),
     ("nccl.qp-rejected", r"ibv_modify_qp failed.*Invalid argument"),
@@ -57,25 +60,28 @@ ERRORS = _table(
     ("nvshmem.ibgda-failed", r"init failed for (?:remote )?transport: IBGDA"),
     ("job.no-topology-domains", r"no topology domains at level: (?P<label>[\w./-]+)"),
     ("job.out-of-memory", r"CUDA out of memory|Cuda failure.*out of memory|Failed to CUDA (?:host )?c?alloc"),
-    ("job.out-of-memory", r"error: .*(?:oom[-_]kill event|Out Of Memory)|OOMKilled"),
+    ("job.out-of-memory", r"error: .*(?:oom[-_]kill event|Out Of Memory)|(?:^|\s)OOMKilled(?:\s|$)"),
     ("job.time-limit", r"CANCELLED AT .* DUE TO (?P<reason>TIME LIMIT|PREEMPTION)"),
     ("job.node-failure", r"DUE TO NODE FAILURE|error: Node failure on (?P<peer>[\w.-]+)"),
-    ("job.cuda-error", r"Cuda failure|CUDA error: |Test CUDA failure"),
+    ("job.cuda-error", r"Cuda failure(?!.*shutting down)|CUDA error: |Test CUDA failure"),
     (
         "job.port-taken",
         r"(?:failed to (?:listen|bind)|DistNetworkError).*(?:[aA]ddress already in use|EADDRINUSE)",
     ),
-    ("gloo.connect-failed", r"connectFullMesh failed|Unable to (?:find address for|resolve hostname to a)\b"),
-    ("nccl.connect-refused", r"(?:socket|Net ).*[cC]onnect.*(?:Connection refused|connection abort)"),
+    ("gloo.connect-failed", r"connectFullMesh failed|gloo.*Unable to find address for"),
+    ("nccl.connect-refused", rf"{_CONNECT}.*(?:Connection refused|connection abort)"),
     (
         "nccl.connect-failed",
-        r"(?:socket|Net ).*[cC]onnect.*(?:failed|timed out|No route|unreachable|exceeded)",
+        rf"{_CONNECT}.*(?:failed|timed out|No route|unreachable|exceeded)",
     ),
-    ("gloo.peer-lost", r"gloo.*(?:Connection (?:closed|reset) by peer|Broken pipe|Socket closed)"),
+    (
+        "gloo.peer-lost",
+        r"gloo.*(?:Connection (?:closed|reset) by peer|Broken pipe|Socket closed)|closed by peer \[",
+    ),
     ("gloo.timeout", r"gloo.*Timed out waiting|failed to pass monitoredBarrier"),
     (
         "nccl.peer-lost",
-        r"Connection closed by (?:remote )?peer|Call to (?:recv|send).*(?:reset by|Broken pipe)",
+        r"Connection closed by remote peer|Call to (?:recv|send).*(?:reset by|Broken pipe)",
     ),
     ("torch.watchdog-timeout", r"Watchdog caught collective operation timeout"),
     ("torch.watchdog-stuck", r"watchdog got stuck|Heartbeat monitor timed out"),
@@ -93,7 +99,10 @@ ERRORS = _table(
     ),
     ("job.rank-exited", r"failed \(exitcode: [1-9]\d*\) local_rank|srun: error: .*Exited with exit code"),
     ("nccl.internal-error", r"ncclInternalError|NCCL (?:error|failure).*internal error"),
-    ("nccl.failed", r"nccl(?:System|Remote|UnhandledCuda)Error|ncclInvalid(?:Usage|Argument)|NCCL error"),
+    (
+        "nccl.failed",
+        r"nccl(?:System|Remote|UnhandledCuda)Error|ncclInvalid(?:Usage|Argument)|NCCL error(?::| in| \d)",
+    ),
     ("nccl.failed", r"[lL]ast enqueued (?:NCCL )?work: (?P<enqueued>-?\d{1,18}), last completed"),
     ("nccl.failed", r"Test NCCL failure|NCCL communicator was aborted|DistBackendError"),
 )

@@ -37,7 +37,10 @@ def explain(paths: Sequence[str | Path], options: ExplainOptions | None = None) 
     findings += _unrecognised(paths, files, logs.recognised)
     processes = logs.processes()
     jobs = split_jobs(processes)
-    findings += chain.from_iterable(_judge_job(job, logs.benchmarks, options) for job in jobs)
+    tables: dict[str, list[BenchmarkLog]] = {}
+    for log in logs.benchmarks:
+        tables.setdefault(log.start.source, []).append(log)
+    findings += chain.from_iterable(_judge_job(job, tables, options) for job in jobs)
     findings += _judge_benchmarks(logs.benchmarks, jobs, options)
     findings += _gaps(findings, processes, logs, options)
     return Explanation(
@@ -113,10 +116,10 @@ def _unrecognised(
 
 
 def _judge_job(
-    job: Sequence[NcclProcess], benchmarks: Sequence[BenchmarkLog], options: ExplainOptions
+    job: Sequence[NcclProcess], by_source: dict[str, list[BenchmarkLog]], options: ExplainOptions
 ) -> Iterator[Finding]:
     sources = {process.source for process in job}
-    tables = [log for log in benchmarks if log.start.source in sources]
+    tables = [log for source in sources for log in by_source.get(source, ())]
     # A test that failed is reported as such; its own bare report of that adds nothing.
     known = any(log.failure for log in tables) and all(
         error.kind == "nccl.failed" for process in job for error in process.errors

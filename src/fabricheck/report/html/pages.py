@@ -36,7 +36,7 @@ def run_page(report: Report) -> str:
     evidence = report.evidence
     marks, hosts = Marks(report.findings, evidence.locate), host_facts(evidence)
     return _render(
-        "run.html",
+        "run",
         report.findings,
         title=f"fabricheck {report.command} {report.evidence.plan.run_id}",
         headline=summary.headline(report),
@@ -62,7 +62,7 @@ def topology_page(topology: Topology, findings: Sequence[Finding], scope: str = 
     counts["torsets"] = len(topology.torsets)
     shown = ("hosts", "torsets", "switches", "adapters", "cables")
     return _render(
-        "topology.html",
+        "topology",
         findings,
         title=f"fabricheck topology {listing(map(basename, topology.sources), 3)}",
         headline=_TOPOLOGY_HEADLINES[verdict_of(findings)],
@@ -76,7 +76,7 @@ def topology_page(topology: Topology, findings: Sequence[Finding], scope: str = 
 
 def _render(template: str, findings: Sequence[Finding], **context: Any) -> str:
     levels = Counter(finding.level for finding in findings)
-    page = _environment().get_template(template)
+    page = _environment().get_template(f"{template}.html")
     return page.render(
         verdict=verdict_of(findings),
         tally={level: levels[level] for level in WORST_FIRST if levels[level]},
