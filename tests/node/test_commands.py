@@ -76,6 +76,8 @@ def test_sourcing_keeps_what_the_user_has_set(fabricheck, root, tmp_path):
         "eth0",
     )
     assert "NCCL_IB_HCA" not in sourced(script, tmp_path, NCCL_IB_DISABLE="1")
+    for ignored in ("0", "", "true"):
+        assert sourced(script, tmp_path, NCCL_IB_DISABLE=ignored)["NCCL_IB_HCA"] == HCAS
 
 
 @pytest.mark.parametrize("name", ["a'b", 'a"b', "$(touch pwned)", "`touch pwned`", "a\\'; touch pwned; '"])

@@ -336,3 +336,11 @@ def test_rails_in_one_subnet_and_rails_that_cannot_reach_each_other(tmp_path):
     assert problems(a, probe(tree)) == {("roce.shared-subnet", "warn", "d")}
     tree.write("proc/sys/net/ipv4/conf/all/arp_ignore", 1)
     assert not problems(a, probe(tree))
+
+
+def test_the_one_sound_host_is_not_the_odd_one(tmp_path):
+    trees = [infiniband_node(tmp_path / name, name, rails=4, slots=1) for name in "abc"]
+    for tree in trees[:2]:
+        tree.write(f"{PORT}/state", "1: DOWN")
+    odd = {subject for id, _, subject in problems(*map(probe, trees)) if id == "odd.adapter-count"}
+    assert odd == {"a", "b"}

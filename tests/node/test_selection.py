@@ -12,6 +12,7 @@ from tests.node.outcomes import Outcome, rails
 from tests.node.trees import Tree, infiniband_node, roce_node
 
 H100_RAILS = rails(0, 3, 4, 5, 6, 9, 10, 11)
+DEAD_FABRIC = {"rdma.unusable": "warn", "rdma.rail-down": "warn"}
 
 
 def build(root, ports):
@@ -50,8 +51,14 @@ def build(root, ports):
         ("eth400 " * 6 + "-eth40 -eth40 " + "eth100 " * 4, range(6), {"rdma.rail-down": "warn"}),
         ("ib400/A " * 4 + "-ib10/A " * 4, range(4), {"rdma.rail-down": "warn"}),
         ("ib400/A " + "-ib10/A " * 7 + "eth100/B " * 4, [0], {"rdma.rail-down": "warn"}),
-        ("-ib10/A " * 8 + "eth100/B", [8], {"rdma.mostly-down": "warn"}),
+        ("-ib10/A " * 2 + "eth100/B", [], DEAD_FABRIC),
+        ("-eth40/A " * 8 + "eth100/B " * 4, [], DEAD_FABRIC),
+        ("-eth40/A " * 2 + "eth100/B", [2], {"rdma.mostly-down": "warn"}),
+        ("ib400/A " + "-eth40/B " * 4, [0], {}),
+        ("ib400/A " * 7 + "-ib10/A " + "ib400/B " * 2, range(7), {"rdma.rail-down": "warn"}),
+        ("ib400/A " * 7 + "ib200/A " + "ib400/B " * 2, range(8), {"rdma.slow-port": "fail"}),
         ("ib400/A " * 4 + "ib200/A " * 4, range(4), {"rdma.maybe-slow-rails": "warn"}),
+        ("ib400/A ib200/A ib400/A", [0, 2], {"rdma.maybe-slow-rails": "warn"}),
         ("-ib10/A -ib10/A", [], {"rdma.unusable": "warn"}),
     ],
 )
@@ -70,6 +77,18 @@ def test_rails_are_told_from_side_adapters(tmp_path, ports, selected, problems):
         ("ib400/A " * 2, {"expect_hcas": 1}, {"rdma.adapter-count": "warn"}),
         ("ib400/A ib400/A ib200/A ib200/A", {"expect_hcas": 4}, {"rdma.slow-port": "fail"}),
         ("ib200/A " * 2, {"expect_rate": 400}, {"rdma.below-expected-rate": "fail"}),
+        ("ib200/A " * 8 + "ib400/B " * 2, {"expect_rate": 400}, {"rdma.below-expected-rate": "fail"}),
+        ("-ib10/A " * 8 + "eth100/B", {"expect_hcas": 1}, {}),
+        (
+            "-ib10/A " * 8 + "eth100/B",
+            {"require_rdma": True},
+            {"rdma.required": "fail", "rdma.rail-down": "warn"},
+        ),
+        (
+            "ib400/A " * 6 + "-ib10/A " * 2 + "ib400/B " * 2,
+            {"expect_hcas": 8},
+            {"rdma.adapter-count": "fail", "rdma.rail-down": "fail"},
+        ),
         ("", {"expect_rate": 400}, {"rdma.required": "fail"}),
         ("", {"require_rdma": True}, {"rdma.required": "fail"}),
         (
@@ -183,6 +202,27 @@ def test_slow_ports_that_are_the_only_ones_of_their_gpus_are_rails(tmp_path):
         tree.write(f"sys/class/infiniband/{device}/ports/1/rate", "200 Gb/sec (2X NDR)")
     outcome = Outcome(tree)
     assert (outcome.selected, outcome.problems) == (rails(0, 1, 2, 3), {"rdma.slow-port": "fail"})
+
+
+@pytest.mark.parametrize(
+    ("fault", "selected", "failure"),
+    [({"rate": 25}, range(4), "rdma.below-expected-rate"), ({"state": "DOWN"}, (), "rdma.required")],
+)
+def test_storage_never_stands_in_for_the_adapters_beside_the_gpus(tmp_path, fault, selected, failure):
+    tree = infiniband_node(tmp_path, rails=4, gpus=True, **fault)
+    for device in rails(4, 5):
+        tree.infiniband(device, pci=tree.function())
+    outcome = Outcome(tree, expect_rate=400)
+    assert (outcome.selected, outcome.problems[failure]) == (rails(*selected), "fail")
+
+
+def test_a_management_port_does_not_stand_in_for_rails_without_addresses(tmp_path):
+    tree = Tree(tmp_path)
+    tree.roce("mlx5_0", "eth0", "192.168.0.5/24", default=True, rate=25, model="MT4127")
+    for number in (1, 2):
+        tree.roce(f"mlx5_{number}", f"net{number}")
+    outcome = Outcome(tree)
+    assert (outcome.selected, outcome.problems) == ([], DEAD_FABRIC)
 
 
 def test_an_adapter_that_fell_off_the_bus(tmp_path):

@@ -132,6 +132,30 @@ def test_interfaces_and_other_libraries_lists_are_kept_and_checked(node, setting
     assert outcome.problems == ({f"settings.{problem}": "warn"} if problem else {})
 
 
+@pytest.mark.parametrize(
+    ("setting", "problem"),
+    [
+        ({"NCCL_IB_ADDR_FAMILY": "AF_INET6"}, "gid-unmatched"),
+        ({"NCCL_IB_ADDR_RANGE": "10.1.0.0/16"}, "gid-unmatched"),
+        ({"NCCL_IB_ADDR_RANGE": "10.0.0.0/8", "NCCL_IB_ADDR_FAMILY": "AF_INET"}, None),
+        ({"NCCL_IB_DISABLE": "true"}, "not-a-number"),
+        ({"NCCL_IB_GID_INDEX": '"3"'}, "not-a-number"),
+        ({"NCCL_NET": "IB"}, None),
+        ({"NCCL_NET": "ib", "NCCL_IB_DISABLE": "1"}, "network-absent"),
+    ],
+)
+def test_a_value_that_cannot_work_is_named_and_not_overruled(tmp_path, setting, problem):
+    outcome = Outcome(roce_node(tmp_path), **setting)
+    assert outcome.problems == ({f"settings.{problem}": "warn"} if problem else {})
+    assert "NCCL_IB_GID_INDEX" not in outcome.node.detected
+
+
+def test_no_fallback_is_promised_where_the_user_has_ruled_it_out(tmp_path):
+    outcome = Outcome(infiniband_node(tmp_path, rails=0), NCCL_NET="IB")
+    assert outcome.problems == {"settings.network-absent": "warn"}
+    assert "TCP" not in outcome.finding("rdma.none").message
+
+
 def test_an_interface_is_not_doubted_where_no_address_shows(tmp_path):
     tree = Tree(tmp_path)
     tree.interface("ens5")

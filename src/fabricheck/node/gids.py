@@ -35,6 +35,15 @@ def common_index(ports: Sequence[Port], user: Mapping[str, str]) -> int | None:
     return min(set.intersection(*choices), default=None) if choices else None
 
 
+def unmet_wish(port: Port, user: Mapping[str, str]) -> str:
+    """The user's setting, if any, that rules out every routable GID of the port."""
+    routable = [gid for gid in port.gids or () if gid.routable]
+    family = user.get("NCCL_IB_ADDR_FAMILY")
+    if family in ("AF_INET", "AF_INET6") and {gid.ipv4 for gid in routable} == {family == "AF_INET6"}:
+        return "NCCL_IB_ADDR_FAMILY"
+    return "NCCL_IB_ADDR_RANGE" if routable and not any(_in_range(gid, user) for gid in routable) else ""
+
+
 def nccl_trouble(ports: Sequence[Port], user: Mapping[str, str], nccl_version: str | None) -> str:
     """What goes wrong if NCCL is left to choose: `too-old`, `hidden-slots`, `wrong-choice` or nothing."""
     version = version_number(nccl_version) or _TOLERATES_HIDDEN_SINCE
@@ -43,7 +52,8 @@ def nccl_trouble(ports: Sequence[Port], user: Mapping[str, str], nccl_version: s
         return "too-old" if any(right_gids(port, user)[0].index for port in usable) else ""
     if version < _TOLERATES_HIDDEN_SINCE and any(map(_has_holes, usable)):
         return "hidden-slots"
-    for port in usable:
+    # A pinned index would overrule what the user asked for, so such a port only gets a warning.
+    for port in (port for port in usable if not unmet_wish(port, user)):
         if _automatic_index(port, user) not in [gid.index for gid in right_gids(port, user)]:
             return "wrong-choice"
     return ""

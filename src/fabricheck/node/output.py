@@ -19,11 +19,10 @@ def env_script(node: Detection) -> str:
     lines = [f"{DETECTED_MARK}: {describe_selection(node)}. Variables that are already set are kept."]
     lines += [_default(name, value) for name, value in node.env.items() if name not in rdma]
     if rdma:
-        lines += [
-            'if [ "${NCCL_IB_DISABLE:-0}" = 0 ]; then',
-            *("  " + _default(*it) for it in rdma.items()),
-            "fi",
-        ]
+        # NCCL reads a number there, so a word such as `true` turns nothing off.
+        lines.append('case "${NCCL_IB_DISABLE-}" in *[1-9]*) ;; *)')
+        lines += ["  " + _default(name, value) for name, value in rdma.items()]
+        lines.append("esac")
     return "\n".join(lines) + "\n"
 
 

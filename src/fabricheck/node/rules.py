@@ -8,7 +8,7 @@ from fabricheck.model.findings import Finding
 from fabricheck.model.node import EFA, ETHERNET, NEAR, Detection, Port
 from fabricheck.model.wording import count, listing
 from fabricheck.node.nccl_lists import NcclList
-from fabricheck.node.selection import fault_of, lookalikes
+from fabricheck.node.selection import fault_of, idle_rivals, lookalikes
 from fabricheck.node.settings import is_unreachable, rdma_interfaces
 from fabricheck.node.user import rdma_turned_off
 
@@ -70,8 +70,9 @@ def _selection(node: Detection) -> Iterator[Finding]:
     elif node.ports:
         yield Finding.warn("rdma.unusable", subject=node.host, message=cause, fix=fix)
     else:
-        unset = "" if "NCCL_IB_HCA" in node.user else "NCCL_IB_HCA stays unset and "
-        yield Finding.skip("rdma.none", subject=node.host, message=f"{cause}; {unset}NCCL will use TCP")
+        unset = "" if "NCCL_IB_HCA" in node.user else "; NCCL_IB_HCA stays unset"
+        fallback = "" if node.user.get("NCCL_NET") else ", so NCCL will use TCP"
+        yield Finding.skip("rdma.none", subject=node.host, message=cause + unset + fallback)
 
 
 def _why_no_rdma(node: Detection) -> tuple[str, str]:
@@ -79,9 +80,12 @@ def _why_no_rdma(node: Detection) -> tuple[str, str]:
         return f"{setting} turns RDMA off", f"Unset {setting.partition('=')[0]}."
     if not node.ports:
         return "no RDMA device found", "Load the adapter's driver; in a pod, request the RDMA resource."
-    cause = "no RDMA port can be used: " + listing((f"{one.name} ({one.reason})" for one in node.ports), 4)
+    rails_first = sorted(node.ports, key=lambda port: not port.rail)
+    cause = "no RDMA port can be used: " + listing((f"{one.name} ({one.reason})" for one in rails_first), 4)
     if any(port.rail and not fault_of(port) for port in node.ports):
         return cause, "Unset NCCL_IB_HCA, so that the detected ports are used."
+    if rails_first[0].rail:
+        return cause, "Repair the rails. If the working ports are the rails, confirm it with --expect-hcas."
     if all(port.open_error for port in node.ports):
         return cause, "Give the container /dev/infiniband; in a pod, request the RDMA resource."
     return cause, "Bring the links up and give RoCE ports an address, or set NCCL_IB_DISABLE=1 to use TCP."
@@ -95,7 +99,12 @@ def _expectations(node: Detection) -> Iterator[Finding]:
             "fail" if found < expected else "warn",
             node.host,
             f"{count(found, 'compute port')} can be used; {expected} expected",
-            "See why each port was or was not selected with `fabricheck detect`.",
+            "`fabricheck detect` gives the reason for each port. "
+            + (
+                "For an adapter that it does not list, see `lspci` and `dmesg`."
+                if found < expected
+                else "Name the rails in NCCL_IB_HCA if too many are selected."
+            ),
         )
     for port in node.selected:
         if node.wanted.expect_rate and port.rate_gbit_s < node.wanted.expect_rate:
@@ -125,18 +134,16 @@ def _slow_ports(node: Detection) -> Iterator[Finding]:
 
 def _dead_rails(node: Detection) -> Iterator[Finding]:
     """A dead port may never have been cabled, so it fails the node only if the user counts on it."""
-    if not node.selected:
+    if rdma_turned_off(node.user):
         return
     listed = NcclList(node.user.get("NCCL_IB_HCA", ""))
-    dead = [port for port in node.ports if fault_of(port) and not (port.open_error or port.selected)]
-    dead = [port for port in dead if listed.selects(port.device, port.port)]
-    for port in dead:
-        if port.rail:
+    for port in node.ports:
+        if port.rail and fault_of(port) and not port.selected and listed.selects(port.device, port.port):
             yield Finding(
                 "rdma.rail-down",
                 "fail" if node.wanted.expect_hcas else "warn",
                 subject_of(node, port),
-                f"is like the other rails, but {fault_of(port)}",
+                f"looks like a compute rail, but {fault_of(port)}",
                 _cure(port),
             )
 
@@ -146,16 +153,15 @@ def _doubts(node: Detection) -> Iterator[Finding]:
     if not node.selected or node.wanted.expect_hcas or "NCCL_IB_HCA" in node.user:
         return
     fix = "Look into it, or confirm the number of rails with --expect-hcas."
-    cards = {port.card for port in node.ports if port.active}
-    idle = [port for port in node.ports if not (port.rail or port.open_error or port.card in cards)]
-    if len({port.card for port in idle if not port.parent_pci}) > len(node.selected):
+    if idle := idle_rivals(node.ports):
         message = (
-            f"more adapters are down than selected: {listing(port.name for port in idle)}. "
+            f"more adapters are out of order than selected: {listing(port.name for port in idle)}. "
             "If those are the rails, the selected ports are for storage or management"
         )
         yield Finding.warn("rdma.mostly-down", subject=node.host, message=message, fix=fix)
-    if len(slower := lookalikes(node.ports)) >= len(node.selected):
-        message = f"{listing(port.name for port in slower)} were taken for storage, but may be slow rails"
+    if (slower := lookalikes(node.ports)) and len(slower) + 1 >= len(node.selected):
+        message = f"left out as storage, but of the rails' model: {listing(port.name for port in slower)}"
+        message += ". A slow rail would look the same"
         yield Finding.warn("rdma.maybe-slow-rails", subject=node.host, message=message, fix=fix)
     served = {gpu for port in node.ports for gpu, far in port.gpu_distances.items() if far in NEAR}
     if len(node.gpus) / 2 < len(served) < len(node.gpus):

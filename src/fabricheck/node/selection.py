@@ -13,6 +13,8 @@ from fabricheck.node.user import rdma_turned_off
 
 # Without model numbers, a port this many times slower is taken for another kind of adapter.
 _OTHER_KIND_RATIO = 4
+# Nobody fits this many adapters for storage or management.
+_SURELY_RAILS = 8
 
 
 def select(ports: Sequence[Port], interfaces: Sequence[Interface], wanted: Wanted) -> list[Port]:
@@ -24,7 +26,13 @@ def select(ports: Sequence[Port], interfaces: Sequence[Interface], wanted: Wante
         reasons.update(_side_ports(ours, managing, wanted))
     else:
         reasons.update({port.name: fault_of(port) for port in ours})
-    return [_marked(port, reasons[port.name]) for port in ports]
+    marked = [_marked(port, reasons[port.name]) for port in ports]
+    if dead := _dead_fabric(marked, wanted.expect_hcas):
+        side = "storage or management: the rails are other adapters, and none of them works"
+        reasons.update({port.name: fault_of(port) or side for port in ours})
+        reasons.update({port.name: "" for port in dead})
+        return [_marked(port, reasons[port.name]) for port in ports]
+    return marked
 
 
 def apply_user(ports: Sequence[Port], user: Mapping[str, str]) -> list[Port]:
@@ -101,23 +109,29 @@ def _shadowed(port: Port, ports: Sequence[Port]) -> str:
 def _side_ports(ports: Sequence[Port], managing: set[str], wanted: Wanted) -> dict[str, str]:
     """The reason for each port that is no rail."""
     working = [port for port in ports if not fault_of(port)]
-    model = max(working, key=lambda port: (_weight(port, ports, wanted), port.rate_gbit_s))
+    model = max(working, key=lambda port: _claim(port, ports, wanted))
     reasons = {port.name: reason for port in ports if (reason := _unlike(port, model))}
     peers = [port for port in working if port.name not in reasons and port.rate_gbit_s >= model.rate_gbit_s]
-    reasons.update(_surplus(peers, managing, wanted.expect_hcas))
-    healthy = [port for port in peers if port.name not in reasons]
     doubtful = [port for port in ports if port.name not in reasons and port not in peers]
+    ailing = sum(_kind(port) == _kind(model) and not _is_spare(port, peers) for port in doubtful)
+    reasons.update(_surplus(peers, ailing, managing, wanted.expect_hcas))
+    healthy = [port for port in peers if port.name not in reasons]
     rails = _ailing_rails(doubtful, healthy, wanted.expect_hcas)
     reasons.update({port.name: _slower(port, model) for port in doubtful if port not in rails})
     return reasons
 
 
-def _weight(port: Port, ports: Sequence[Port], wanted: Wanted) -> float:
-    """What the ports like this one carry together, counting those that are down as if they worked."""
+def _claim(port: Port, ports: Sequence[Port], wanted: Wanted) -> tuple[float, ...]:
+    """How good a claim the ports like this one have to be the rails. Those that are down count too."""
     kin = [other for other in ports if _kind(other) == _kind(port)]
+    served = {gpu for other in kin if _is_near(other) for gpu in other.nearest_gpus}
+    beside_most_gpus = len({other.card for other in kin}) > 1 and 2 * len(served) > len(port.gpu_distances)
     alike = sum(other.rate_gbit_s == port.rate_gbit_s or not other.active for other in kin)
-    advantages = (port.link_layer != ETHERNET, _is_near(port), port.rate_gbit_s == wanted.expect_rate)
-    return alike * (port.rate_gbit_s or 1) * 2.0 ** sum(advantages)
+    # Meeting --expect-rate must earn nothing, or fast storage ports would pass in place of slow rails.
+    rate = min(port.rate_gbit_s, wanted.expect_rate or port.rate_gbit_s) or 1
+    advantages = (port.link_layer != ETHERNET, _is_near(port))
+    carried = alike * rate * 2.0 ** sum(advantages)
+    return beside_most_gpus, carried, port.rate_gbit_s == wanted.expect_rate, port.rate_gbit_s
 
 
 def _kind(port: Port) -> tuple[object, ...]:
@@ -145,8 +159,11 @@ def _slower(port: Port, model: Port) -> str:
     return fault_of(port) or f"storage or management: {rates}"
 
 
-def _surplus(peers: Sequence[Port], managing: set[str], expected: int | None) -> dict[str, str]:
-    """Fast ports that differ from a majority which is a complete set of rails without them."""
+def _surplus(peers: Sequence[Port], ailing: int, managing: set[str], expected: int | None) -> dict[str, str]:
+    """Fast ports that differ from a majority which is a complete set of rails without them.
+
+    The `ailing` ports may complete that set, so that a storage port cannot stand in for a lost rail.
+    """
     distances = [DISTANCES.index(port.gpu_distance or DISTANCES[0]) for port in peers]
     median = sorted(distances)[len(distances) // 2]
     traits: dict[str, list[object]] = {
@@ -159,7 +176,8 @@ def _surplus(peers: Sequence[Port], managing: set[str], expected: int | None) ->
         usual = max(values, key=values.count)
         odd = [port for port, value in zip(peers, values) if value != usual]
         majority = len(peers) - len(odd)
-        complete = majority == expected if expected else _is_whole(majority)
+        sizes = (majority, majority + ailing)
+        complete = expected in sizes if expected else any(map(_is_whole, sizes))
         if odd and majority > len(odd) and complete:
             return {port.name: f"storage or management: {difference}" for port in odd}
     return {}
@@ -210,6 +228,42 @@ def lookalikes(ports: Sequence[Port]) -> list[Port]:
         port for port in ports if not port.rail and port.reason == _slower(port, model) and not fault_of(port)
     )
     return [port for port in left_out if _could_be_a_rail(port, model)]
+
+
+def idle_rivals(ports: Sequence[Port]) -> list[Port]:
+    """Faulty adapters of another kind that outnumber the selected ports, and so may be the true rails."""
+    selected = [port for port in ports if port.selected]
+    if not selected:
+        return []
+    working = {port.card for port in ports if not fault_of(port)}
+    idle = [
+        port
+        for port in ports
+        if not (port.rail or port.card in working or port.parent_pci or port.software or _not_ours(port))
+        and _edge(port, selected[0]) >= 0
+    ]
+    return idle if len({port.card for port in idle}) > len(selected) else []
+
+
+def _edge(port: Port, other: Port) -> int:
+    """Above 0 if `port` is more like a rail than `other` is, and below 0 if it is less so."""
+    edges = [_is_near(port) - _is_near(other), (port.link_layer != ETHERNET) - (other.link_layer != ETHERNET)]
+    if port.state in ("ACTIVE", "INIT") and port.rate_gbit_s:  # a port with no link shows a false rate
+        edges.append((port.rate_gbit_s > other.rate_gbit_s) - (port.rate_gbit_s < other.rate_gbit_s))
+    return next(filter(None, edges), 0)
+
+
+def _dead_fabric(ports: Sequence[Port], expected: int | None) -> list[Port]:
+    """The rails, where all of them are faulty and only side ports were left to select."""
+    selected, rivals = [port for port in ports if port.selected], idle_rivals(ports)
+    if not rivals or len(selected) == expected:
+        return []
+    kinds = [_kind(port) for port in rivals]
+    commonest = max(kinds, key=kinds.count)
+    dead = [port for port in rivals if _kind(port) == commonest]
+    cards = len({port.card for port in dead})
+    sure = cards >= _SURELY_RAILS or (cards > len(selected) and _edge(dead[0], selected[0]) > 0)
+    return dead if sure else []
 
 
 def _is_spare(port: Port, healthy: Sequence[Port]) -> bool:

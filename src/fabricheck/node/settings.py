@@ -55,11 +55,8 @@ def _gid_settings(selected: Sequence[Port], user: Mapping[str, str], nccl: str |
 
     ports = gids.roce_ports(selected)
     pinned = nccl_integer(user.get("NCCL_IB_GID_INDEX"))
-    if (
-        not ports
-        or (pinned is not None and pinned >= 0)
-        or not (trouble := gids.nccl_trouble(ports, user, nccl))
-    ):
+    trouble = gids.nccl_trouble(ports, user, nccl)
+    if not trouble or (pinned is not None and pinned >= 0):
         return {}
     index = gids.common_index(ports, user)
     if index is not None and "NCCL_IB_GID_INDEX" not in user:

@@ -14,6 +14,11 @@ from fabricheck.node.selection import fault_of, nccl_accepts
 from fabricheck.node.settings import is_unreachable, listed_interfaces
 from fabricheck.node.user import rdma_turned_off
 
+_NUMBERS = (
+    *("NCCL_IB_DISABLE", "NCCL_IB_GID_INDEX", "NCCL_IB_ROCE_VERSION_NUM", "NCCL_IB_QPS_PER_CONNECTION"),
+    *("NCCL_DMABUF_ENABLE", "NCCL_SHM_DISABLE", "NCCL_CROSS_NIC", "NCCL_PXN_DISABLE"),
+)
+
 
 def judge_user(node: Detection, has_peers: bool) -> Iterator[Finding]:
     if node.misspelt:
@@ -23,16 +28,44 @@ def judge_user(node: Detection, has_peers: bool) -> Iterator[Finding]:
             message=f"NCCL will not see {listing(node.misspelt)} in its configuration file",
             fix="Write NAME=value as plain ASCII, with no `export`, spaces, quotes or byte-order mark.",
         )
+    yield from _unread_numbers(node)
+    yield from _absent_network(node)
     on_efa = any(port.link_layer == EFA for port in node.selected)
     if "NCCL_IB_HCA" in node.user and not rdma_turned_off(node.user) and not on_efa:
         listed = NcclList(node.user["NCCL_IB_HCA"])
         yield from _unmatched_entries(node, listed)
         yield from _unintended_ports(node, listed)
-    yield from _pinned_gid(node)
+    index = nccl_integer(node.user.get("NCCL_IB_GID_INDEX"))
+    yield from _gid_wishes(node) if index is None or index < 0 else _pinned_gid(node, index)
     yield from _device_lists(node)
     if node.interfaces:
         yield from _nccl_interface(node, has_peers)
         yield from _gloo_interface(node, has_peers)
+
+
+def _unread_numbers(node: Detection) -> Iterator[Finding]:
+    for name in _NUMBERS:
+        if node.user.get(name) and nccl_integer(node.user[name]) is None:
+            yield Finding.warn(
+                "settings.not-a-number",
+                subject=node.host,
+                message=f"NCCL ignores {name}={node.user[name]!r}, because it is not a number",
+                fix="Write a number with no quotes: 1 for yes, 0 for no.",
+            )
+
+
+def _absent_network(node: Detection) -> Iterator[Finding]:
+    listed = NcclList(node.user.get("NCCL_IB_HCA", ""))
+    usable = not rdma_turned_off(node.user) and any(
+        nccl_accepts(port) and listed.selects(port.device, port.port) for port in node.ports
+    )
+    if node.user.get("NCCL_NET", "").lower() == "ib" and not usable:
+        yield Finding.warn(
+            "settings.network-absent",
+            subject=node.host,
+            message="NCCL_NET=IB allows no fallback, and there is no port for it, so NCCL will not start",
+            fix="Give the job an InfiniBand or RoCE port, or unset NCCL_NET.",
+        )
 
 
 def _hca_fix(node: Detection) -> str:
@@ -52,7 +85,7 @@ def _unmatched_entries(node: Detection, listed: NcclList) -> Iterator[Finding]:
     notes = [f"{entry.text!r} ({_why_unmatched(node, entry)})" for entry in idle]
     notes += [f"{entry.text!r} (NCCL reads only {MOST_HCAS} entries)" for entry in listed.dropped]
     if notes:
-        outcome = "" if node.selected else "; NCCL will use TCP without an error"
+        outcome = "" if node.selected or node.user.get("NCCL_NET") else "; NCCL will use TCP without an error"
         yield Finding.warn(
             "settings.hca-unmatched",
             subject=node.host,
@@ -116,10 +149,19 @@ def _unintended_ports(node: Detection, listed: NcclList) -> Iterator[Finding]:
         )
 
 
-def _pinned_gid(node: Detection) -> Iterator[Finding]:
-    index = nccl_integer(node.user.get("NCCL_IB_GID_INDEX"))
-    if index is None or index < 0:
-        return
+def _gid_wishes(node: Detection) -> Iterator[Finding]:
+    for port in gids.roce_ports(node.selected):
+        if name := gids.unmet_wish(port, node.user):
+            addresses = dict.fromkeys(gid.address for gid in port.gids or () if gid.routable)
+            yield Finding.warn(
+                "settings.gid-unmatched",
+                subject=subject_of(node, port),
+                message=f"{name}={node.user[name]} matches none of its addresses: {listing(addresses)}",
+                fix=f"Unset {name}, or make it cover the address of every rail.",
+            )
+
+
+def _pinned_gid(node: Detection, index: int) -> Iterator[Finding]:
     for port in gids.roce_ports(node.selected):
         right = gids.right_gids(port, node.user)
         pinned = next((gid for gid in port.gids or () if gid.index == index), None)

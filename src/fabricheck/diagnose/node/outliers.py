@@ -10,6 +10,7 @@ from fabricheck.model.findings import Finding, Level
 from fabricheck.model.hosts import HostSurvey
 from fabricheck.model.preflight import HostPreflight, PreflightEvidence, Readiness
 from fabricheck.model.wording import count, listing, natural
+from fabricheck.node.rules import DEMANDS, judge_detection
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ def _plugin(host: HostPreflight) -> str:
     return {None: "", True: "present", False: "absent"}[_ready(host).net_plugin]
 
 
+_RAIL_FAULTS = (*DEMANDS, "rdma.rail-down", "rdma.slow-port", "rdma.unusable")
+_SHIFTED_BY_FAULTS = ("odd.adapter-count", "odd.rate")
 _LINKS = "Run `fabricheck detect` there to see each port and the reason."
 _SAME_IMAGE = "Run the same image on every host."
 _SAME_VERSION = "Bring every host to one version."
@@ -83,7 +86,8 @@ def judge_outliers(preflight: PreflightEvidence, surveys: Sequence[HostSurvey]) 
         trait: {name: trait.read(host) for name, host in preflight.hosts.items()} for trait in _TRAITS
     }
     readings[_GPU_COUNT] = {survey.name: str(len(survey.gpus)) for survey in surveys}
-    faults = [fault for trait, values in readings.items() for fault in _odd_ones(trait, values)]
+    sound = {name for name, host in preflight.hosts.items() if _has_sound_rails(host)}
+    faults = [fault for trait, values in readings.items() for fault in _odd_ones(trait, values, sound)]
     yield from faults
     if not faults:
         compared = (trait.name for trait, values in readings.items() if sum(map(bool, values.values())) > 1)
@@ -91,13 +95,22 @@ def judge_outliers(preflight: PreflightEvidence, surveys: Sequence[HostSurvey]) 
         yield Finding.ok("odd.none", subject=subject, message="alike in " + ", ".join(compared))
 
 
-def _odd_ones(trait: _Trait, values: dict[str, str]) -> Iterator[Finding]:
-    """Where no value has a majority, the higher count, rate or version is taken for the right one."""
+def _has_sound_rails(host: HostPreflight) -> bool:
+    return not any(finding.id in _RAIL_FAULTS for finding in judge_detection(host.detection))
+
+
+def _odd_ones(trait: _Trait, values: dict[str, str], sound: set[str]) -> Iterator[Finding]:
+    """Hosts with sound rails set the norm for ports, however many share a fault. A tie goes to the higher."""
     hosts_with: dict[str, list[str]] = {}
     for host, value in values.items():
         if value:
             hosts_with.setdefault(value, []).append(host)
-    usual = max(hosts_with, key=lambda value: (len(hosts_with[value]), natural(value)), default="")
+    trusted = sound if trait.id in _SHIFTED_BY_FAULTS else set()
+
+    def support(value: str) -> tuple[object, ...]:
+        return len(trusted.intersection(hosts_with[value])), len(hosts_with[value]), natural(value)
+
+    usual = max(hosts_with, key=support, default="")
     for host, value in values.items():
         if value and value != usual:
             message = f"{trait.name} is {value}, but {usual} on {listing(hosts_with[usual], 3)}"
