@@ -118,3 +118,11 @@ def test_place_skips_cordoned_nodes_of_a_saved_list(fabricheck):
         for name in "abc"
     ]
     assert fabricheck("place", "-", "--nodes", 2, stdin=json.dumps({"items": nodes})).stdout == "b,c\n"
+
+
+def test_place_says_why_hosts_on_the_fabric_are_not_free(fabricheck):
+    plant = fat_tree(hosts=2)
+    plant.add_adapter("login1/mlx5_0", "leaf-su00-r0")
+    result = fabricheck("place", "-", "--nodes", "3", stdin=plant.text())
+    assert result.exit_code == 2
+    assert "only 2 free. Taken for login, storage or management: login1" in result.stderr

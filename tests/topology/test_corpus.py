@@ -64,7 +64,7 @@ def test_selene_with_and_without_storage(corpus):
     )
     alone, both = load_topology([compute]), load_topology([storage, compute])
     assert alone.tiers == both.tiers
-    assert len(both.compute_hosts) == 458
+    assert both.shape == "458 hosts in 25 torsets, 11 service hosts"
     assert [len({both.paths[host][tier] for host in both.compute_hosts}) for tier in range(3)] == [25, 4, 1]
     assert ids(judge_topology(both)) == {"cabling.missing-uplink"}
 

@@ -16,7 +16,8 @@ _HARMLESS = re.compile(r"sim_connect: attached as client|^\s*$")
 
 def complaints_in_capture(text: str) -> list[str]:
     """Those lines of standard error that a terminal or `2>&1` mixed into the output."""
-    return _NO_ANSWER.findall(text) if "(DR path" in text else []
+    # Most dumps have no comma at all, and one character is found many times faster than a phrase.
+    return _NO_ANSWER.findall(text) if "," in text and "(DR path" in text else []
 
 
 def complaints_in_stderr(stderr: str) -> list[str]:

@@ -9,6 +9,7 @@ _DEFAULT_HOSTS = frozenset(
     {"localhost", "localhost.localdomain", "localhost.local", "ubuntu", "ubuntu-server", "debian", "(none)"}
 )
 _FACTORY = re.compile(r"QLogic|MT\d{4,5} |(?:mlx\d|hfi1)_\d+$|HCA-\d+$|(?:NVIDIA )?(?:ConnectX|BlueField)")
+_DEVICE = re.compile(r"\b(?:mlx\d_\w+|HCA-\d+|ib\w*\d)(?!\S)")
 
 
 def is_aggregation_node(description: str) -> bool:
@@ -26,4 +27,12 @@ def host_and_device(description: str) -> tuple[str, str]:
         or _FACTORY.match(description)
     ):
         return "", ""
-    return words[0], words[-1] if len(words) > 1 else ""
+    if len(words) == 2:
+        return words[0], words[1]
+    host, *rest = words
+    return host, (device_in(" ".join(rest)) or rest[-1]) if rest else ""
+
+
+def device_in(text: str) -> str:
+    """The last word that is named as RDMA devices usually are; empty if there is none."""
+    return str(found[-1]) if (found := _DEVICE.findall(text)) else ""

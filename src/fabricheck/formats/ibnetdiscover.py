@@ -40,13 +40,15 @@ def is_ibnetdiscover(text: str) -> bool:
 
 def read_ibnetdiscover(text: str, source: str) -> Fabric:
     first = _RECORD.search(text)
-    fabric = _read("\n" + without_margin(text, first.start() if first else 0), source)
-    if fabric.truncated and not (joined := _read("\n" + unwrapped(text, _LINE_START), source)).truncated:
+    fabric = _read(without_margin(text, first.start() if first else 0), source)
+    if fabric.truncated and not (joined := _read(unwrapped(text, _LINE_START), source)).truncated:
         return joined if joined.switches else fabric
     return fabric
 
 
 def _read(text: str, source: str) -> Fabric:
+    if _RECORD.match(text):  # the patterns find a line by the newline before it
+        text = "\n" + text
     reader = _Reader()
     headers = list(_SWITCH.finditer(text))
     for header in headers:
@@ -79,9 +81,10 @@ def _read(text: str, source: str) -> Fabric:
 def _record(text: str, start: int, end: int) -> str:
     """The port lines after a switch's header, up to the next record of any kind."""
     if (stop := text.find("\nvendid", start, end)) >= 0:
-        return text[start:stop]
-    following = _RECORD.search(text, start, end)
-    return text[start : following.start() if following else end]
+        end = stop
+    elif following := _RECORD.search(text, start, end):
+        end = following.start()
+    return text[start:end].rstrip()
 
 
 class _Reader:
@@ -98,8 +101,8 @@ class _Reader:
 
     def read_switch(self, guid: int, record: str) -> None:
         read = self._read_cables(guid, record) + self._read_adapters(guid, record)
-        lost = read != record.count("\n[") and read + len(_TO_ROUTER.findall(record)) < _port_lines(record)
-        if lost or not read:
+        has_other_lines = read != record.count("\n")
+        if not read or (has_other_lines and read + len(_TO_ROUTER.findall(record)) < _port_lines(record)):
             self.damaged.append(guid)
 
     def _read_cables(self, guid: int, record: str) -> int:
@@ -131,11 +134,11 @@ class _Reader:
             if is_aggregation_node(description):
                 self.aggregation_nodes.add(node_id)
                 continue
-            node = int(node_id, 16)
-            guid = int(port_id, 16) if port_id else node + numbers[port]
+            node, own = int(node_id, 16), numbers[port]
+            guid = int(port_id, 16) if port_id else node + own
             host, device = host_and_device(description)
-            link = switch, numbers[seat], rate, int(lid), numbers[port]
-            self.adapters.append(_new(Adapter, (guid, host, device, *link, node, description)))
+            fields = guid, host, device, switch, numbers[seat], rate, int(lid), own, node, description
+            self.adapters.append(_new(Adapter, fields))
             self.adapter_nodes.add(node_id)
         return len(rows)
 

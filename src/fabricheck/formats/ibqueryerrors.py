@@ -21,7 +21,7 @@ class ErrorReport:
 
 
 def is_ibqueryerrors(text: str) -> bool:
-    return bool(_NODE.search(text) or " nodes checked, " in text)
+    return " nodes checked, " in text or ("Errors for " in text and bool(_NODE.search(text)))
 
 
 def read_ibqueryerrors(text: str, source: str) -> ErrorReport:

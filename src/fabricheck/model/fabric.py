@@ -6,6 +6,7 @@ Its parts are named tuples because a large fabric has hundreds of thousands of t
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -115,10 +116,13 @@ class Fabric:
 
     @cached_property
     def hosts(self) -> dict[str, list[Adapter]]:
+        """Each named host's adapters in the order of their GUIDs, whatever the order of the source."""
         hosts: dict[str, list[Adapter]] = {}
         for adapter in self.adapters:
             hosts.setdefault(adapter.host, []).append(adapter)
         hosts.pop("", None)
+        for adapters in hosts.values():
+            adapters.sort()
         return hosts
 
     @cached_property
@@ -129,6 +133,28 @@ class Fabric:
             neighbours[a].append(b)
             neighbours[b].append(a)
         return neighbours
+
+    @cached_property
+    def components(self) -> list[set[int]]:
+        """The sets of switches that have no cable between them."""
+        found: list[set[int]] = []
+        seen: set[int] = set()
+        for switch in sorted(self.switches):
+            if switch not in seen:
+                found.append(set().union(*self.rings({switch})))
+                seen |= found[-1]
+        return found
+
+    def rings(self, start: Iterable[int]) -> Iterator[set[int]]:
+        """The switches at each distance from `start`."""
+        ring = set(start)
+        seen = set(ring)
+        while ring:
+            yield ring
+            if len(seen) == len(self.switches):
+                return
+            ring = set().union(*map(self.neighbours.__getitem__, ring)) - seen
+            seen |= ring
 
     @cached_property
     def ports(self) -> dict[tuple[int, int], Adapter | Cable]:

@@ -30,7 +30,7 @@ def as_text(draw: Callable[[Console], None]) -> str:
 
 
 def scope(topology: Topology) -> str:
-    parts = [f"{count(len(topology.paths), 'host')} in {count(len(topology.torsets), 'torset')}"]
+    parts = [topology.shape]
     if topology.fabric:
         totals = counts([topology.fabric]) if topology.other_fabrics else total_counts(topology)
         parts += [count(totals["adapters"], "adapter")] if totals["adapters"] else []
@@ -69,7 +69,8 @@ def _print_torsets(out: Console, topology: Topology) -> None:
         row: list[object] = [name, len(hosts), *(topology.paths[hosts[0]][index] for index in tiers)]
         row += [Counter(len(fabric.hosts[host]) for host in hosts).most_common(1)[0][0]] if fabric else []
         row += [topology.source_values.get(name, "")] if stated else []
-        rows.append([*row, compress(hosts)])
+        note = "" if name in topology.compute_torsets else " (service hosts)"
+        rows.append([*row, compress(hosts) + note])
     headers = ["Torset", "Hosts", *(f"Tier {index + 1}" for index in tiers)]
     headers += ["Rails"] * bool(fabric) + ["Stated as"] * stated + ["Host list"]
     out.print(

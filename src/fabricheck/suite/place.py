@@ -48,7 +48,7 @@ def choose_hosts(source: SourceOptions, options: PlaceOptions, access: ClusterAc
         listed = _read_hosts(options.free)
         free = listed if free is None else list(set(listed).intersection(free))
     if free is None:
-        free = topology.compute_hosts if topology else []
+        free = _compute_hosts(topology, options.count) if topology else []
     known = match_names(topology, free) if topology else {}
     if source.hosts:
         free = list(known.values())
@@ -58,6 +58,16 @@ def choose_hosts(source: SourceOptions, options: PlaceOptions, access: ClusterAc
     placement = place(topology, options.count, [host for host in free if host not in barred])
     strangers = set(free) - set(known.values()) - barred
     return Choice(placement, topology, list(_judge(placement, topology, faulty, strangers)), nodes)
+
+
+def _compute_hosts(topology: Topology, wanted: int) -> list[str]:
+    hosts, service = topology.compute_hosts, topology.service_hosts
+    if service and wanted > len(hosts):
+        raise InputError(
+            f"{count(wanted, 'host')} asked for, but only {len(hosts):,} free. Taken for login, storage or "
+            f"management: {compress(service):.200}. --hosts says which hosts train."
+        )
+    return hosts
 
 
 def _ask(

@@ -11,8 +11,8 @@ from fabricheck.model.errors import InputError
 from fabricheck.model.fabric import Adapter, Fabric
 from fabricheck.model.wording import count, natural
 from fabricheck.topology.domains import Topology, name_tiers
-from fabricheck.topology.identity import named_by_guid, without_cloned_names
-from fabricheck.topology.levels import components, switch_levels
+from fabricheck.topology.identity import named_by_guid, with_one_name_per_host, without_cloned_names
+from fabricheck.topology.levels import switch_levels
 from fabricheck.topology.majority import Group, group_by_majority
 from fabricheck.topology.roles import matching_hosts, select_hosts, service_hosts
 from fabricheck.topology.subnets import compute_and_others
@@ -24,10 +24,12 @@ def analyse(
     fabrics: Sequence[Fabric], *, guids: Mapping[int, str] | None = None, hosts: str | None = None
 ) -> Topology:
     """`guids` maps port GUIDs to hosts. `hosts`, a host list with wildcards, names the only ones to keep."""
-    fabric, others = compute_and_others([_identified(fabric, guids or {}) for fabric in fabrics])
+    guids = guids or {}
+    named = with_one_name_per_host([_identified(fabric, guids) for fabric in fabrics], guids)
+    fabric, others = compute_and_others(named)
     chosen = select_hosts(fabric.hosts, hosts) if hosts and fabric.hosts else fabric.hosts.keys()
     service = frozenset[str]() if hosts else _service_hosts(fabric)
-    absent = set((guids or {}).values()) - fabric.hosts.keys()
+    absent = set(guids.values()) - fabric.hosts.keys()
     names = sorted(chosen, key=lambda host: (host in service, natural(host)))
     compute = len(names) - len(service)
     torsets = _torsets(fabric, names, compute)
@@ -70,11 +72,11 @@ def _service_hosts(fabric: Fabric) -> frozenset[str]:
     """An island of smaller hosts is a cluster of its own, and is judged by itself."""
     rails = {host: len(adapters) for host, adapters in fabric.hosts.items()}
     service = service_hosts(rails)
-    if service and not fabric.one_subnet and len(parts := components(fabric)) > 1:
+    if service and not fabric.one_subnet and len(fabric.components) > 1:
         hosts_on: dict[int, set[str]] = {switch: set() for switch in fabric.switches}
         for adapter in fabric.adapters:
             hosts_on[adapter.switch].add(adapter.host)
-        for part in parts:
+        for part in fabric.components:
             hosts = set().union(*map(hosts_on.__getitem__, part)) - {""}
             if hosts and hosts <= service:
                 service = service - hosts | service_hosts({host: rails[host] for host in hosts})
@@ -95,16 +97,25 @@ def _torsets(fabric: Fabric, hosts: list[str], compute: int) -> list[Group]:
 def _return_swap_partners(groups: list[Group], adapters: list[list[Adapter]]) -> None:
     """A host with one cable left, in the very port that a stray cable belongs in, was swapped with it."""
     lone = {(cards[0].switch, cards[0].switch_port): n for n, cards in enumerate(adapters) if len(cards) == 1}
-    owners = {leaf: group for group in groups for leaf in group.switches} if lone else {}
-    for group in groups if lone else ():
+    if not lone:
+        return
+    owners = {leaf: group for group in groups for leaf in group.switches}
+    for group in groups:
         for cards in [adapters[member] for member in group.members if member < len(adapters)]:
             strays = [a.switch for a in cards if a.switch not in group.switches]
-            ports = {a.switch_port for a in cards if a.switch in group.switches} - {0}
-            if len(strays) == len(ports) == 1 and strays[0] in owners:
-                for leaf in group.switches.difference(a.switch for a in cards):
-                    if (partner := lone.get((leaf, min(ports)), -1)) in group.members:
-                        group.members.remove(partner)
-                        insort(owners[strays[0]].members, partner)
+            if len(strays) != 1 or strays[0] not in owners:
+                continue
+            for seat in _vacated_seats(group, cards):
+                if (partner := lone.get(seat, -1)) in group.members:
+                    group.members.remove(partner)
+                    insort(owners[strays[0]].members, partner)
+
+
+def _vacated_seats(group: Group, cards: list[Adapter]) -> list[tuple[int, int]]:
+    """The host's usual port, if it has one, on each leaf of its group that it does not reach."""
+    ports = {a.switch_port for a in cards if a.switch in group.switches} - {0}
+    leaves = group.switches.difference(a.switch for a in cards)
+    return [(leaf, port) for leaf in leaves for port in ports] if len(ports) == 1 else []
 
 
 def _untidiness(fabric: Fabric, adapters: list[Adapter]) -> tuple[int, int]:
@@ -152,7 +163,7 @@ def _islands(fabric: Fabric, domains: list[Group]) -> list[int]:
     """A number for each domain, the same for those that have any path between them."""
     if fabric.one_subnet:
         return [0] * len(domains)
-    part_of = {switch: number for number, part in enumerate(components(fabric)) for switch in part}
+    part_of = {switch: number for number, part in enumerate(fabric.components) for switch in part}
     island_of: dict[int, int] = {}
     islands: list[int] = []
     for domain in domains:

@@ -69,6 +69,31 @@ class Topology:
         return [host for host in self.paths if host not in self.service_hosts]
 
     @cached_property
+    def compute_torsets(self) -> Tier:
+        """The torsets without their service hosts, and without those that hold nothing else."""
+        kept = {
+            name: tuple(host for host in hosts if host not in self.service_hosts)
+            for name, hosts in self.torsets.items()
+        }
+        return {name: hosts for name, hosts in kept.items() if hosts}
+
+    @cached_property
+    def leaf_torsets(self) -> dict[int, list[str]]:
+        """The compute torsets on each leaf. A leaf has several if it serves, say, all storage adapters."""
+        torsets: dict[int, list[str]] = {}
+        for name in self.compute_torsets:
+            for leaf in self.leaves.get(name, ()):
+                torsets.setdefault(leaf, []).append(name)
+        return torsets
+
+    @property
+    def shape(self) -> str:
+        """`458 hosts in 25 torsets, 11 service hosts`."""
+        torsets = count(len(self.compute_torsets), "torset")
+        service = f", {count(len(self.service_hosts), 'service host')}" if self.service_hosts else ""
+        return f"{count(len(self.compute_hosts), 'host')} in {torsets}{service}"
+
+    @cached_property
     def rails(self) -> dict[int, int]:
         """The rail, from 0, that each named adapter is meant for, by its port GUID."""
         return number_rails(self.fabric, self.torsets.values()) if self.fabric else {}

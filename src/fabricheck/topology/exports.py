@@ -71,21 +71,19 @@ def _switches(topology: Topology) -> Iterator[dict[str, str]]:
 def _blocks(topology: Topology, options: ExportOptions) -> tuple[list[dict[str, str]], list[int]]:
     """Slurm joins neighbouring blocks in powers of two, so a tier gets a size only where that is exact."""
     require_plain_names([*topology.paths, *topology.torsets])
-    torsets = {
-        name: hosts for name, hosts in topology.torsets.items() if hosts[0] not in topology.service_hosts
-    }
+    torsets = topology.compute_torsets
     paths = sorted(
         (topology.paths[hosts[0]] for hosts in torsets.values()),
         key=lambda p: [natural(name) for name in p[::-1]],
     )
-    base = options.block_size or min(len(set(hosts) - topology.service_hosts) for hosts in torsets.values())
+    base = options.block_size or min(map(len, torsets.values()))
     sizes = [base]
     for tier in range(1, len(topology.tiers)):
         span, *others = Counter(path[tier] for path in paths).values()
         aligned = all(other == span for other in others[:-1]) and all(other <= span for other in others)
         if aligned and span.bit_count() == 1 and base * span > sizes[-1]:
             sizes.append(base * span)
-    return [{"block": path[0], "nodes": compress(torsets[path[0]])} for path in paths], sizes
+    return [{"block": path[0], "nodes": compress(topology.torsets[path[0]])} for path in paths], sizes
 
 
 def kueue(topology: Topology, options: ExportOptions) -> str:

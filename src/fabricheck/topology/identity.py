@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from fabricheck.formats.descriptions import device_in
 from fabricheck.model.fabric import Adapter, Fabric
 
-_DEVICE = re.compile(r"\b(?:mlx\d_\w+|HCA-\d+|ib\w*\d)\s*$")
 _MOST_ADAPTERS_PER_HOST = 32
 
 
@@ -29,8 +28,38 @@ def named_by_guid(fabric: Fabric, guids: Mapping[int, str]) -> Fabric:
 
 
 def _given_to(adapter: Adapter, host: str) -> Adapter:
-    device = adapter.device or (found[0].strip() if (found := _DEVICE.search(adapter.description)) else "")
-    return Adapter(adapter.guid, host, device, *adapter[3:])
+    return Adapter(adapter.guid, host, adapter.device or device_in(adapter.description), *adapter[3:])
+
+
+def with_one_name_per_host(fabrics: Sequence[Fabric], guids: Mapping[int, str]) -> Sequence[Fabric]:
+    """Adapters are described at different times, so one may say `gpu01` and the next `GPU01.lab`."""
+    spellings: dict[str, set[str]] = {}
+    for fabric in fabrics:
+        for host in fabric.hosts:
+            spellings.setdefault(host.partition(".")[0].lower(), set()).add(host)
+    mapped, renamed = set(guids.values()), dict[str, str]()
+    for names in spellings.values():
+        if len(names) > 1 and len(names & mapped) < 2 and _are_one_host(names, fabrics):
+            uses = {name: sum(len(fabric.hosts.get(name, ())) for fabric in fabrics) for name in names}
+            chosen = max(names, key=lambda name: (name in mapped, uses[name], -len(name), name))
+            renamed.update(dict.fromkeys(names, chosen))
+    if not renamed:
+        return fabrics
+    return [
+        replace(fabric, adapters=[a._replace(host=renamed.get(a.host, a.host)) for a in fabric.adapters])
+        for fabric in fabrics
+    ]
+
+
+def _are_one_host(names: set[str], fabrics: Sequence[Fabric]) -> bool:
+    """Not if they are in two DNS domains, or if two of them have the same device."""
+    if len({name.partition(".")[2].lower() for name in names} - {""}) > 1:
+        return False
+    for fabric in fabrics:
+        devices = [{(a.device, a.port) for a in fabric.hosts.get(name, ())} for name in names]
+        if len(set().union(*devices)) < sum(map(len, devices)):
+            return False
+    return True
 
 
 def without_cloned_names(fabric: Fabric, guids: Mapping[int, str]) -> Fabric:
@@ -45,6 +74,6 @@ def without_cloned_names(fabric: Fabric, guids: Mapping[int, str]) -> Fabric:
 def _is_cloned(adapters: list[Adapter]) -> bool:
     if len({adapter.description for adapter in adapters}) * 3 > len(adapters):
         return False
-    copies = Counter((a.device, a.port) for a in adapters if _DEVICE.search(a.device))
+    copies = Counter((a.device, a.port) for a in adapters if device_in(a.device))
     described = all(adapter.description for adapter in adapters)
     return max(copies.values(), default=0) > 2 or (described and len(adapters) > _MOST_ADAPTERS_PER_HOST)

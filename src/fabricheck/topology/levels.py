@@ -1,34 +1,24 @@
-"""The level of each switch, and the parts of a fabric that have no cable between them."""
+"""The level of each switch: 1 for a leaf, 2 for a spine and so on."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container
 
 from fabricheck.model.fabric import Fabric
 
 _ALIKE_SHARE = 0.8
 
 
-def components(fabric: Fabric) -> list[set[int]]:
-    found: list[set[int]] = []
-    seen: set[int] = set()
-    for switch in sorted(fabric.switches):
-        if switch not in seen:
-            found.append(set().union(*_rings(fabric, {switch})))
-            seen |= found[-1]
-    return found
-
-
 def switch_levels(fabric: Fabric, compute_leaves: Container[int]) -> dict[int, int]:
-    """1 for a leaf, 2 for a spine and so on, counted from the leaves of the compute hosts."""
+    """Levels are counted from the leaves of the compute hosts."""
     if fabric.stated_levels:
         return fabric.stated_levels
     load = Counter(adapter.switch for adapter in fabric.adapters if adapter.switch in compute_leaves)
     leaves = {switch for switch in load if not _is_spine_with_hosts(fabric, switch, load)}
     levels: dict[int, int] = {}
     below: list[set[int]] = []  # the switches of each level that carry traffic upwards
-    for ring in _rings(fabric, leaves):
+    for ring in fabric.rings(leaves):
         upper = {switch for switch in ring if _is_upper(fabric, switch, below)}
         for switch in ring - upper:  # an idle leaf, or a branch that holds only service hosts
             nearer = (levels[other] for other in (levels.keys() & fabric.neighbours[switch]) - ring)
@@ -38,18 +28,17 @@ def switch_levels(fabric: Fabric, compute_leaves: Container[int]) -> dict[int, i
     return {switch: levels.get(switch, 1) for switch in fabric.switches}
 
 
-def _rings(fabric: Fabric, start: Iterable[int]) -> Iterator[set[int]]:
-    """The switches at each distance from `start`."""
-    ring, seen = set(start), set(start)
-    while ring:
-        yield ring
-        ring = set().union(*map(fabric.neighbours.__getitem__, ring)) - seen
-        seen |= ring
-
-
 def _is_spine_with_hosts(fabric: Fabric, switch: int, load: Counter[int]) -> bool:
-    busier = [other for other in load.keys() & fabric.neighbours[switch] if load[other] >= 2 * load[switch]]
-    return len(busier) > 1
+    """It has far fewer hosts than the switches around it, or it is the hub of a star of such switches."""
+    around = load.keys() & fabric.neighbours[switch]
+    if len(around) < 2:
+        return False
+    if sum(load[other] >= 2 * load[switch] for other in around) > 1:
+        return True
+    is_hub = around.issuperset(fabric.neighbours[switch]) and all(
+        len(set(fabric.neighbours[other])) < len(around) for other in around
+    )
+    return is_hub and any(2 * load[other] > load[switch] for other in around)
 
 
 def _is_upper(fabric: Fabric, switch: int, below: list[set[int]]) -> bool:

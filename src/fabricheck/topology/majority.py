@@ -81,8 +81,10 @@ class _Grouping:
     def _join(self, group: Group, wiring: Wiring, members: list[int]) -> None:
         for member in members:
             insort(group.members, member)
-        if group.switches.issubset(wiring):  # the founders lacked a cable that these have
-            group.switches |= _main_switches(wiring) - self.owners.keys()
+        # The founders may have lacked a cable that these have. The first group shows how many are usual.
+        widened = group.switches | (_main_switches(wiring) - self.owners.keys())
+        if group.switches.issubset(wiring) or len(widened) <= len(self.groups[0].switches):
+            group.switches = widened
 
 
 def _main_switches(wiring: Wiring) -> set[int]:

@@ -82,9 +82,8 @@ class _Planner:
         self.base = len(topology.torsets) + 1
 
     def choose(self, count: int) -> list[str]:
-        for index, tier in enumerate(self.topology.tiers):  # noqa: B007
-            if fitting := [name for name in tier if self.room[name] >= count]:
-                break
+        by_tier = ([name for name in tier if self.room[name] >= count] for tier in self.topology.tiers)
+        index, fitting = next((index, names) for index, names in enumerate(by_tier) if names)
         options = {name: self._options(name, index, count, exactly=True)[-1] for name in fitting}
         best = min(fitting, key=lambda name: (options[name][0], self.room[name]))
         return self._ranked(self._snug(list(options[best][2]), count), count)

@@ -10,6 +10,8 @@ from fabricheck.model.fabric import Adapter, Fabric
 from fabricheck.model.wording import natural
 from fabricheck.topology.roles import usual_rails
 
+Devices = tuple[tuple[str, int], ...]  # the name and port of each of a host's adapters
+
 _device_order = lru_cache(maxsize=4096)(natural)
 
 
@@ -22,17 +24,18 @@ def number_rails(fabric: Fabric, torsets: Iterable[Sequence[str]]) -> dict[int, 
     ordered = {host: in_rail_order(adapters) for host, adapters in fabric.hosts.items()}
     sizes = Counter(map(len, ordered.values()))
     widest = max((size for size, hosts in sizes.items() if 4 * hosts >= len(ordered)), default=0)
-    layouts = {tuple((a.device, a.port) for a in host) for host in ordered.values() if len(host) == widest}
+    layouts = {_devices(host) for host in ordered.values() if len(host) == widest}
     rails: dict[int, int] = {}
     for torset in torsets:
         hosts = [ordered[host] for host in torset]
         usual = usual_rails(map(len, hosts))
-        whole = [list(enumerate(adapters)) for adapters in hosts if len(adapters) == usual]
+        in_order = _ordered_by_name([adapters for adapters in hosts if len(adapters) == usual])
+        whole = [list(enumerate(adapters)) for adapters in hosts if _devices(adapters) in in_order]
         by_device = _commonest(((a.device, a.port), rail) for host in whole for rail, a in host if a.device)
         by_leaf = _commonest(((a.switch,), rail) for host in whole for rail, a in host)
         for adapters in hosts:
             known = [by_device.get((a.device, a.port), by_leaf.get((a.switch,), -1)) for a in adapters]
-            by_position = len(adapters) == usual and all(adapter.device for adapter in adapters)
+            by_position = _devices(adapters) in in_order and all(adapter.device for adapter in adapters)
             if by_position or -1 in known or len(set(known)) < len(known):
                 known = list(range(len(adapters)))
             if usual < widest and len(adapters) < widest:  # a whole leaf may be missing
@@ -41,8 +44,23 @@ def number_rails(fabric: Fabric, torsets: Iterable[Sequence[str]]) -> dict[int, 
     return rails
 
 
-def _rails_in_layout(adapters: list[Adapter], layouts: set[tuple[tuple[str, int], ...]]) -> list[int]:
-    devices = [(adapter.device, adapter.port) for adapter in adapters]
+def _devices(adapters: list[Adapter]) -> Devices:
+    return tuple([(adapter.device, adapter.port) for adapter in adapters])
+
+
+def _ordered_by_name(hosts: list[list[Adapter]]) -> set[Devices]:
+    """Where an odd host mixes `HCA-4` with `mlx5_0`, the order of the names says nothing about its rails."""
+    layouts = Counter(map(_devices, hosts))
+    most = max(layouts.values(), default=0)
+    return {
+        layout
+        for layout, number in layouts.items()
+        if len({device[:3] for device, _ in layout}) == 1 or (number == most and number > 1)
+    }
+
+
+def _rails_in_layout(adapters: list[Adapter], layouts: set[Devices]) -> list[int]:
+    devices = _devices(adapters)
     if len(set(devices)) < len(devices):
         return []
     fitting = (layout for layout in layouts if set(layout).issuperset(devices))

@@ -12,8 +12,8 @@ from fabricheck.model.errors import InputError
 
 _NUMBERS = re.compile(r"(?<=vmss)[0-9a-z]{6}|[0-9]+")  # AKS counts in base 36
 _SERVICE_WORD = re.compile(
-    r"ufm|login|mgmt|manage|admin|bastion|storage|lustre|gpfs|beegfs|weka|opensm"
-    r"|(?<![a-z])(?:head|headnode|oss|mds|mgs|nfs|nsd|dtn|stor|cache|gw|gateway|ctl|sm)(?![a-z])",
+    r"ufm|login|mgmt|manage|admin|bastion|storage|lustre|gpfs|beegfs|weka|opensm|controller"
+    r"|(?<![a-z])(?:head|headnode|oss|mds|mgs|nfs|nas|nsd|dtn|stor|cache|gw|gateway|ctl|sm)(?![a-z])",
     re.IGNORECASE,
 )
 _COMPUTE_WORD = re.compile(r"gpu-?[0-9]", re.IGNORECASE)
@@ -32,14 +32,16 @@ def usual_rails(rails: Iterable[int]) -> int:
 
 
 def service_hosts(rails: Mapping[str, int]) -> frozenset[str]:
-    """Hosts with one or two adapters that are named for a service, or unlike the hosts that have more.
+    """Hosts that have few adapters, and are named for a service or unlike the hosts that have more.
 
     A host named like the well-connected ones is one of them with cables missing, and must be reported.
     """
+    widest = max(rails.values(), default=0)
     small = [host for host, number in rails.items() if number <= _MOST_SERVICE_RAILS]
-    if not small:
+    middling = [host for host, number in rails.items() if _MOST_SERVICE_RAILS < number <= widest / 2]
+    if not small and not middling:
         return frozenset()
-    named = {host for host in small if _SERVICE_WORD.search(host.partition(".")[0])}
+    named = {host for host in (*small, *middling) if _SERVICE_WORD.search(host.partition(".")[0])}
     named -= _misnamed(named, rails)
     usual = usual_rails(number for host, number in rails.items() if host not in named)
     families = Counter(
@@ -52,7 +54,9 @@ def service_hosts(rails: Mapping[str, int]) -> frozenset[str]:
 
 def _misnamed(named: set[str], rails: Mapping[str, int]) -> set[str]:
     """A cluster may have such a word in every name. Its largest kind of host is never a service."""
-    largest = Counter(map(family, rails)).most_common(1)[0][0] if named else ""
+    if not named:
+        return named
+    largest = Counter(map(family, rails)).most_common(1)[0][0]
     members = {host for host in named if family(host) == largest}
     widest = max(rails.values())
     if len(named) == len(rails) or (len(members) > 1 and any(rails[host] == widest for host in members)):

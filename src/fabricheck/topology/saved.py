@@ -35,6 +35,7 @@ def save(topology: Topology) -> dict[str, Any]:
     return {
         "counts": total_counts(topology),
         "torsets": topology.torsets,
+        "compute_torsets": topology.compute_torsets,
         "tiers": topology.tiers[1:],
         "service_hosts": sorted(topology.service_hosts),
         "unplaced_hosts": topology.unplaced_hosts,

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fabricheck.model.fabric import Fabric, rate_gbit_s
-from fabricheck.topology.levels import components
 from fabricheck.topology.roles import usual_rails
 
 _SAME_HOSTS_SHARE = 0.8
@@ -54,7 +53,7 @@ def _without_repeats(fabrics: Sequence[Fabric]) -> list[Fabric]:
 
 def _subnets(fabric: Fabric) -> list[Fabric]:
     """One capture may hold several runs of the tool, one for each subnet."""
-    parts = [] if fabric.one_subnet or fabric.stated_levels or fabric.truncated else components(fabric)
+    parts = [] if fabric.one_subnet or fabric.stated_levels or fabric.truncated else fabric.components
     if len(parts) < 2:
         return [fabric]
     return [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -34,26 +35,32 @@ class Trunks:
     def __init__(self, topology: Topology, fabric: Fabric) -> None:
         self.fabric, levels = fabric, topology.levels
         self.uplinks: dict[int, list[Link]] = {switch: [] for switch in fabric.switches}
-        self.downlinks: dict[int, list[Link]] = {switch: [] for switch in fabric.switches}
+        self.crosslinks: dict[int, list[Link]] = {switch: [] for switch in fabric.switches}  # within a tier
         for a, a_port, b, b_port, rate in fabric.cables:
-            if levels[a] != levels[b]:
-                of_a, of_b = (self.uplinks, self.downlinks)[:: 1 if levels[a] < levels[b] else -1]
-                of_a[a].append(Link(a_port, b, b_port, rate))
-                of_b[b].append(Link(b_port, a, a_port, rate))
-        self.torset_of = {
-            leaf: torset
-            for torset, hosts in topology.torsets.items()
-            if hosts[0] not in topology.service_hosts
-            for leaf in topology.leaves[torset]
-            if levels[leaf] == 1
-        }
+            if levels[a] < levels[b]:
+                self.uplinks[a].append(Link(a_port, b, b_port, rate))
+            elif levels[b] < levels[a]:
+                self.uplinks[b].append(Link(b_port, a, a_port, rate))
+            elif a != b:
+                self.crosslinks[a].append(Link(a_port, b, b_port, rate))
+                self.crosslinks[b].append(Link(b_port, a, a_port, rate))
+        leaves = {leaf: torsets for leaf, torsets in topology.leaf_torsets.items() if levels[leaf] == 1}
+        self.torset_of = {leaf: torsets[0] for leaf, torsets in leaves.items() if len(torsets) == 1}
+        self.shared_leaves = leaves.keys() - self.torset_of.keys()
         # Idle leaves, and branches that hold only service hosts, are left out.
         self.by_level: dict[int, list[int]] = {}
-        ring = set(self.torset_of)
+        ring = set(leaves)
         while ring:
             level = len(self.by_level) + 1
             self.by_level[level] = sorted(ring, key=lambda switch: natural(fabric.switch_names[switch]))
             ring = {link.peer for s in ring for link in self.uplinks[s] if levels[link.peer] == level + 1}
+
+    def peer_groups(self) -> Iterator[list[int]]:
+        """The switches of each tier; leaves that several torsets share have another job than the rest."""
+        for switches in self.by_level.values():
+            own = [switch for switch in switches if switch not in self.shared_leaves]
+            shared = [switch for switch in switches if switch in self.shared_leaves]
+            yield from filter(None, (own, shared))
 
     def ends(self, switch: int, link: Link) -> str:
         name = self.fabric.port_name

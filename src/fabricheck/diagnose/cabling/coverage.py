@@ -61,8 +61,7 @@ def grouping(topology: Topology) -> Iterator[Finding]:
             fix="Give --guids a map of this fabric's port GUIDs, or have the hosts describe their adapters.",
         )
         return
-    shape = f"{count(len(topology.paths), 'host')} in {count(len(topology.torsets), 'torset')}"
-    yield Finding.ok("topology.torsets", subject=source, message=shape)
+    yield Finding.ok("topology.torsets", subject=source, message=topology.shape)
     islands = [hosts for hosts in topology.tiers[-1].values() if hosts[0] not in topology.service_hosts]
     if len(islands) > 1 and not topology.gaps:
         yield Finding.warn(

@@ -10,7 +10,7 @@ from fabricheck.diagnose.cabling.changes import changes
 from fabricheck.diagnose.cabling.counters import error_counters
 from fabricheck.diagnose.cabling.peers import HostPeers
 from fabricheck.diagnose.cabling.seats import seat_faults
-from fabricheck.diagnose.cabling.speeds import inactive_links, slow_host_links, slow_uplinks
+from fabricheck.diagnose.cabling.speeds import inactive_links, slow_crosslinks, slow_host_links, slow_uplinks
 from fabricheck.diagnose.cabling.uplinks import loops, uplink_faults
 from fabricheck.model.fabric import Fabric, rate_gbit_s
 from fabricheck.model.findings import Finding
@@ -55,7 +55,8 @@ def _cabling(topology: Topology, fabric: Fabric) -> Iterator[Finding]:
     faults = list(_unsure_if_silent(fabric, seat_faults(peers, whole=whole)))
     if has_rates := any(rate_gbit_s(adapter.rate) for adapter in fabric.adapters):
         trunks = Trunks(topology, fabric)
-        faults += (*slow_host_links(peers), *slow_uplinks(trunks), *inactive_links(peers), *loops(fabric))
+        faults += (*slow_host_links(peers), *slow_uplinks(trunks), *slow_crosslinks(trunks))
+        faults += (*inactive_links(peers), *loops(fabric))
         if not topology.gaps:
             faults += uplink_faults(trunks)
     else:

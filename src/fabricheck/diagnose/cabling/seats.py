@@ -20,10 +20,15 @@ def seat_faults(peers: HostPeers, *, whole: bool) -> Iterator[Finding]:
     hosts_of = peers.fabric.hosts
     of_kind = {kind: typical((len(hosts_of[h]) for h in hosts), int) for kind, hosts in peers.of_kind.items()}
     owners = {leaf: torset for torset, leaves in peers.topology.leaves.items() for leaf in leaves}
+    spare_leaves = [
+        leaf for leaf, level in peers.topology.levels.items() if level == 1 and leaf not in owners
+    ]
     for torset, kind, hosts in peers.groups():
-        plan = _Plan(peers, torset, hosts)
+        plan = _Plan(peers, torset, hosts, of_kind[kind])
         if whole and plan.rails < of_kind[kind]:
             yield _all_lack_rails(plan, of_kind[kind])
+        if len(hosts) == 1 and plan.rails == of_kind[kind]:
+            yield from _misplaced_alone(plan, spare_leaves)
         for host in hosts:
             yield from _misplaced(plan, host, owners)
             if whole and len(hosts_of[host]) < plan.rails:
@@ -33,10 +38,14 @@ def seat_faults(peers: HostPeers, *, whole: bool) -> Iterator[Finding]:
 class _Plan:
     """How the hosts of one torset are meant to be cabled, as most of them are."""
 
-    def __init__(self, peers: HostPeers, torset: str, hosts: list[str]) -> None:
+    def __init__(self, peers: HostPeers, torset: str, hosts: list[str], usual_rails: int) -> None:
         self.fabric, self.torset, self.hosts = peers.fabric, torset, hosts
         self.rail_of, self.leaves = peers.topology.rails, peers.topology.leaves[torset]
-        self.rails = typical((len(self.fabric.hosts[host]) for host in hosts), int)
+        sizes = [len(self.fabric.hosts[host]) for host in hosts]
+        self.rails = typical(sizes, int)
+        # However many hosts lack a rail, they lack it one by one if every leaf is there.
+        if self.rails < usual_rails and (usual_rails in sizes or len(self.leaves) == usual_rails > 1):
+            self.rails = usual_rails
         self.adapters = [adapter for host in hosts for adapter in self.fabric.hosts[host]]
         self.full_hosts = [cards for host in hosts if len(cards := self.fabric.hosts[host]) == self.rails]
         self.leaf_of_rail = self._vote()
@@ -59,6 +68,7 @@ class _Plan:
     @cached_property
     def cables_per_leaf(self) -> Counter[int]:
         wirings = [Counter(adapter.switch for adapter in cards) for cards in self.full_hosts]
+        wirings = wirings or [Counter(self.leaves)]
         return Counter({leaf: typical((wiring[leaf] for wiring in wirings), int) for leaf in self.leaves})
 
     def lacking_leaves(self, host: str) -> list[int]:
@@ -110,13 +120,29 @@ def _misplaced(plan: _Plan, host: str, owners: dict[int, str]) -> Iterator[Findi
             yield Finding.warn("cabling.wrong-leaf", subject=adapter.name, message=message, fix=fix)
 
 
+def _misplaced_alone(plan: _Plan, spare_leaves: list[int]) -> Iterator[Finding]:
+    """A host with no peer in its torset shows a stray cable only by the leaf that it left without hosts."""
+    fabric = plan.fabric
+    if not spare_leaves or plan.lacking_leaves(plan.hosts[0]):
+        return
+    for adapter in (adapter for adapter in plan.adapters if adapter.switch not in plan.leaves):
+        where = fabric.port_name(adapter.switch, adapter.switch_port)
+        spare = listing(sorted((fabric.switch_names[leaf] for leaf in spare_leaves), key=natural))
+        yield Finding.warn(
+            "cabling.wrong-leaf",
+            subject=adapter.name,
+            message=f"is cabled to {where}, outside {plan.torset}, while no host is on {spare}",
+            fix=f"Move the cable from {where} to the leaf of its rail in {plan.torset}.",
+        )
+
+
 def _missing(plan: _Plan, host: str) -> Finding:
     fabric, own = plan.fabric, plan.fabric.hosts[host]
-    devices = {plan.rail_of[adapter.guid]: adapter.device for adapter in plan.full_hosts[0]}
+    pattern = plan.full_hosts[0] if plan.full_hosts else plan.adapters
+    devices = {plan.rail_of[adapter.guid]: adapter.device for adapter in pattern}
     rails = sorted(devices.keys() - {plan.rail_of[adapter.guid] for adapter in own})
-    if {adapter.device for adapter in own} <= set(devices.values()) and plan.leaf_of_rail.keys() >= set(
-        rails
-    ):
+    named_alike = {adapter.device for adapter in own} <= set(devices.values())
+    if rails and named_alike and plan.leaf_of_rail.keys() >= set(rails):
         lost = [(f" for {devices[rail]}", plan.seat(host, plan.leaf_of_rail[rail])) for rail in rails]
     else:
         lost = [("", plan.seat(host, leaf)) for leaf in plan.lacking_leaves(host)]

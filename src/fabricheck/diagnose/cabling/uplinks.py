@@ -12,11 +12,12 @@ from fabricheck.model.wording import count, listing
 from fabricheck.topology.trunks import Trunks
 
 _MOST_STRAY_UPLINKS = 2
+_MOST_LOST_UPLINKS = 2
 
 
 def uplink_faults(trunks: Trunks) -> Iterator[Finding]:
     load = trunks.load_gbit_s()
-    for switches in trunks.by_level.values():
+    for switches in trunks.peer_groups():
         sizes = {switch: len(trunks.uplinks[switch]) for switch in switches}
         usual = typical(sizes.values(), int)
         usual_load = max(load[switch] for switch in switches if sizes[switch] == usual)
@@ -24,7 +25,7 @@ def uplink_faults(trunks: Trunks) -> Iterator[Finding]:
         for switch in sorted(switches, key=sizes.__getitem__):
             # Far fewer uplinks are by design if the switch has as much less to carry, like its siblings.
             smaller = 4 * sizes[switch] <= 3 * usual and load[switch] * usual <= usual_load * sizes[switch]
-            expected = patterns.among_siblings(switch) if smaller else usual
+            expected = patterns.designed_size(switch) if smaller else usual
             if sizes[switch] < expected:
                 yield _short(trunks, switch, expected, patterns)
             elif sizes[switch] == usual and not patterns.is_shared(switch):
@@ -35,7 +36,7 @@ class _Patterns:
     """The ports and the upper switches that the uplinks of one tier usually have."""
 
     def __init__(self, trunks: Trunks, switches: list[int], usual: int) -> None:
-        self.trunks = trunks
+        self.trunks, self.usual = trunks, usual
         full = [switch for switch in switches if len(trunks.uplinks[switch]) == usual]
         self.wirings = {s: tuple(sorted(link.peer for link in trunks.uplinks[s])) for s in full}
         self.ports = Counter(frozenset(link.port for link in trunks.uplinks[switch]) for switch in full)
@@ -52,8 +53,17 @@ class _Patterns:
         """A mistake is not made the same way three times."""
         return self.users[self.wirings[switch]] > 2
 
-    def among_siblings(self, switch: int) -> int:
-        return typical(self.sizes.get(self.trunks.torset_of.get(switch, ""), [0]), int)
+    def designed_size(self, switch: int) -> int:
+        """How many uplinks a lightly loaded switch is meant to have: as many as its torset's other leaves.
+
+        One that is alone lost a cable or two if it no longer reaches its upper switches evenly.
+        """
+        siblings = self.sizes.get(self.trunks.torset_of.get(switch, ""), [])
+        if len(siblings) > 1:
+            return typical(siblings, int)
+        own = Counter(link.peer for link in self.trunks.uplinks[switch])
+        is_even = len({own[upper] for upper in self.wiring_for(switch)[0]}) < 2
+        return own.total() if is_even or self.usual - own.total() > _MOST_LOST_UPLINKS else self.usual
 
     def wiring_for(self, switch: int) -> tuple[Counter[int], int]:
         """The upper switches of the peers that share most of its own, and how many peers agree on them."""
@@ -81,6 +91,8 @@ def _short(trunks: Trunks, switch: int, expected: int, patterns: _Patterns) -> F
     uppers = patterns.wiring_for(switch)[0] - own
     if uppers.total() == lacking:
         message += f"; short towards {listing(sorted(fabric.switch_names[upper] for upper in uppers))}"
+    if 0 < len(across := sorted(trunks.crosslinks[switch])) <= lacking:
+        message += f"; cabled within its own tier: {listing(trunks.ends(switch, link) for link in across)}"
     return Finding.warn(
         "cabling.missing-uplink",
         subject=fabric.switch_names[switch],
