@@ -239,6 +239,13 @@ def test_an_exception_is_the_cause_unless_its_rank_had_already_failed(tmp_path):
     ]
 
 
+def test_torchrun_alone_names_the_killed_rank(tmp_path):
+    [finding] = problems(
+        explained(tmp_path, "failed (exitcode: -9) local_rank: 3 (pid: 7) of binary: python")
+    )
+    assert finding.subject.startswith("local rank 3") and "SIGKILL" in finding.message
+
+
 def test_retries_and_harmless_events_are_no_errors(tmp_path):
     lines = (
         "gpu0:100:1 [0] NCCL INFO Call to ibv_modify_qp failed with 110 Connection timed out, retrying 1/34\n"

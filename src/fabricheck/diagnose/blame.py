@@ -56,6 +56,8 @@ def blame(alike: list[Sighted], processes: Sequence[NcclProcess], addresses: Add
     if kind in _ABOUT_THE_PEER and (found := _silent(alike, processes, addresses)):
         return found
     hosts = sorted({host for ends in links for host in ends}, key=natural)
+    if alike[0].process.rank is None and "local_rank" in alike[0].symptom.details:
+        return Blame(listing(dict.fromkeys(map(_as_torchrun_names_it, alike)), 3))
     alone = len({one.process.label for one in alike}) == 1 and kind.startswith("job.")
     if not hosts or alone:
         return Blame(listing(dict.fromkeys(one.process.label for one in alike), 3))
@@ -71,6 +73,10 @@ def blame(alike: list[Sighted], processes: Sequence[NcclProcess], addresses: Add
             part, f"Every such error involves {part}, with {count(others, 'other host')}." * bool(others)
         )
     return _most_involved(hosts, links)
+
+
+def _as_torchrun_names_it(one: Sighted) -> str:
+    return f"local rank {one.symptom.details.get('local_rank', '?')} of {one.process.label}"
 
 
 def _ends(one: Sighted, addresses: Addresses) -> dict[str, str]:

@@ -92,7 +92,8 @@ def judge_start(processes: Sequence[NcclProcess]) -> Iterator[Finding]:
         yield Finding.ok(
             "nccl.started",
             subject=listing(hosts_of(started), 3),
-            message=f"{part or count(len(seen), 'rank')} finished NCCL's start-up and logged no error",
+            message=f"{part or count(len(seen), 'rank')} finished NCCL's start-up and logged no error; "
+            "a later hang would show only once a watchdog timed out",
         )
 
 

@@ -122,7 +122,7 @@ COMPLETION_KINDS = {
 _DEATHS = [
     re.compile(pattern)
     for pattern in (
-        r"failed \(exitcode: -(?P<signal>\d+)\) local_rank: \d+ \(pid: (?P<pid>\d{1,9})\)",
+        r"failed \(exitcode: -(?P<signal>\d+)\) local_rank: (?P<local_rank>\d+) \(pid: (?P<pid>\d{1,9})\)",
         r"process (?P<rank>\d{1,9}) terminated with signal (?P<signal>\w+)",
         r"srun: error: (?P<host>[\w.-]+): tasks? (?P<rank>\d{1,9})[\d,-]*: "
         r"(?P<signal>Killed|Segm|Bus|Abort|Term)",

@@ -102,5 +102,5 @@ def _power_ticks(low: float, high: float, scale: Scale) -> list[float]:
         return [10.0**power for power in range(first, max(math.ceil(math.log10(high)), first + 1) + 1)]
     first, last = round(math.log2(low)), round(math.log2(high))
     first, last = (first - 1, last + 1) if first == last else (first, last)
-    step = math.ceil((last - first) / 6)
+    step = 2 * math.ceil((last - first) / 14) if last - first > 6 else 1  # sweeps go up by 2 or 4
     return [2.0**power for power in range(last, first - 1, -step)][::-1]
