@@ -116,3 +116,9 @@ def test_a_flood_of_output_keeps_its_start_and_its_end(toy):
 def test_large_parameters_reach_every_host(toy):
     with toy(2) as session:
         assert session.run(step("", "", params={"data": "x" * 20 * 2**20})).ok
+
+
+def test_a_rank_that_aborts_on_a_network_error_is_not_called_crashed(toy):
+    with toy(2) as session:
+        result = session.run(step("wait", "abort"))
+    assert ids(blame(result.outcome)) == {"rank.unreachable"}

@@ -1,6 +1,7 @@
 """Installed as `sitecustomize`: a quick task without torch takes the place of the survey."""
 
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -23,6 +24,10 @@ def run(context):
         context.emit("pid", subprocess.Popen(["sleep", "600"]).pid)
     if act == "kill-supervisor":
         os.kill(os.getppid(), signal.SIGKILL)
+    if act == "abort":
+        print("NCCL WARN NET/IB: Got completion from peer 10.0.0.2 with status=12")
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.abort()
     if act == "raise":
         raise ValueError("bad luck")
     if act == "wait":

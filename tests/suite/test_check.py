@@ -85,3 +85,14 @@ def test_the_public_names_are_these():
         *("TrainingOptions", "bench", "check", "judge", "load_run"),
     ]
     assert all(getattr(api, name) for name in api.__all__)
+
+
+def test_neither_a_bug_nor_a_password_that_is_a_suites_name_costs_the_report(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAFANA_PASSWORD", "environment")
+    monkeypatch.setattr("fabricheck.suite.node.collect", lambda run: 1 / 0)
+    report = run_check(
+        api.CheckOptions(suites=("environment", "node"), target=api.Target(cpu=True)), tmp_path
+    )
+    assert (report.verdict, report.tested) == ("unknown", ("environment",))
+    assert "ZeroDivisionError" in (tmp_path / "run/logs/controller.log").read_text()
+    assert api.judge(api.load_run(tmp_path / "run")).verdict == "unknown"

@@ -88,6 +88,7 @@ SHORT = {"bandwidth.line-rate"}
     ("evidence", "expected"),
     [
         (cluster(row(1, 1024, last=False), row(370)), ("pass", set())),
+        (cluster(row(800)), ("unknown", SHORT)),
         (cluster(row(310)), ("warn", SHORT)),
         (cluster(row(230)), ("fail", SHORT)),
         (cluster(row(230), warn_below=55, fail_below=50), ("pass", set())),
@@ -159,3 +160,17 @@ def test_the_locator_is_called_for_a_shortfall_only():
     assert falls_short(cluster(row(230)))
     assert not falls_short(cluster(row(370)))
     assert not falls_short(cluster(row(100), hosts=1, min_busbw=400))
+
+
+def test_a_plugins_devices_may_each_bundle_several_adapters():
+    evidence = cluster(row(95), network="Libfabric")
+    ports = tuple(Port(f"rdmap{number}", 1, True, rate_gbit_s=100) for number in range(32))
+    hosts = {name: HostPreflight(Detection(name, ports=ports)) for name in evidence.rank_hosts}
+    assert outcome(replace(evidence, preflight=PreflightEvidence(hosts))) == ("fail", SHORT)
+
+
+def test_a_gpu_that_something_else_uses_is_named():
+    evidence = cluster(row(370))
+    idle, busy = evidence.hosts
+    busy = replace(busy, gpus=(replace(busy.gpus[0], free_bytes=GIB // 10), *busy.gpus[1:]))
+    assert outcome(replace(evidence, hosts=(idle, busy))) == ("warn", {"run.busy-gpu"})

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import faulthandler
 import os
-import re
 import signal
 import sys
 import threading
@@ -16,6 +15,7 @@ from importlib import import_module
 from typing import BinaryIO
 
 from fabricheck.agent.context import TaskContext, TaskError
+from fabricheck.agent.endings import lost_contact
 from fabricheck.agent.kinds import KINDS
 from fabricheck.agent.wire import HEARTBEAT_S, Message, pack, unpack
 from fabricheck.model.codec import decode
@@ -23,13 +23,6 @@ from fabricheck.model.steps import Task
 
 _PR_SET_PDEATHSIG = 1
 _LONGEST_DETAIL = 600
-# How gloo, NCCL and torch's store say that the other end went away or never answered.
-_PEER_ERROR = re.compile(
-    r"closed by (remote )?peer|connection (reset|refused|timed out|was likely closed)"
-    r"|broken pipe|socket closed|timed out waiting"
-    r"|remote process exited|ncclRemoteError|failed to (recv|send)|(read|write) error \[",
-    re.IGNORECASE,
-)
 
 
 def main(argv: list[str]) -> int:
@@ -74,7 +67,7 @@ def _run(kind: str, context: TaskContext) -> tuple[str, str]:
     except Exception as error:
         traceback.print_exc()
         detail = " ".join(f"{type(error).__name__}: {error}".split())
-        return "peer-error" if _PEER_ERROR.search(detail) else "error", detail
+        return "peer-error" if lost_contact(detail) else "error", detail
     return "done", ""
 
 

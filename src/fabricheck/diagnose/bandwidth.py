@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from math import ceil
 from statistics import median_high
 
 from fabricheck.diagnose.line_rate import LineRate, judge_line_rate, large_message_peak
@@ -20,6 +21,7 @@ _PEERS = (
     (("all-to-all", "send-recv"), 0.2),
 )
 _PEER_BYTES = 64 * 2**20
+_ABOVE_THE_WIRE = 1.1
 _STEADY_SHARE = 0.7
 _SHORTFALLS = ("bandwidth.line-rate", "bandwidth.minimum")
 
@@ -98,8 +100,19 @@ def _against_minimum(evidence: Evidence, peaks: Peaks) -> Iterator[Finding]:
 
 
 def _against_line_rate(evidence: Evidence, peaks: Peaks) -> Iterator[Finding]:
-    if "all-reduce" in peaks and (line := _line_rate(evidence)):
-        yield judge_line_rate(peaks["all-reduce"][0], line, evidence.criteria, "all-reduce")
+    if "all-reduce" not in peaks or not (line := _line_rate(evidence)):
+        return
+    peak = peaks["all-reduce"][0]
+    if peak.busbw_gb_s > _ABOVE_THE_WIRE * line.gb_s:
+        yield Finding.unknown(
+            "bandwidth.line-rate",
+            subject="all-reduce",
+            message=f"{peak.busbw_gb_s:.1f} GB/s is more than the adapters can carry ({line}), "
+            "so some of the data took another path",
+            fix="Check NCCL_MNNVL_ENABLE, NCCL_ALGO in NCCL's files, and the rates in `fabricheck detect`.",
+        )
+    else:
+        yield judge_line_rate(peak, line, evidence.criteria, "all-reduce")
 
 
 def _line_rate(evidence: Evidence) -> LineRate | None:
@@ -145,8 +158,11 @@ def _rates(evidence: Evidence, host: str, used: dict[str, float | None]) -> tupl
     known = [selected.get(adapter) or logged for adapter, logged in used.items()]
     if known and all(known):
         return tuple(rate for rate in known if rate)
+    # A plugin's devices have other names, and each may bundle several adapters: take the ranks' share.
     ranks = sum(task.host == host for task in evidence.layout)
-    return tuple(sorted(selected.values(), reverse=True)[: len(used) or ranks])
+    gpus = next((len(survey.gpus) for survey in evidence.hosts if survey.name == host), 0)
+    share = ceil(len(selected) * ranks / max(gpus, ranks))
+    return tuple(sorted(selected.values(), reverse=True)[:share])
 
 
 def _idle_adapters(evidence: Evidence) -> Iterator[Finding]:

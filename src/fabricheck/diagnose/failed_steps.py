@@ -10,6 +10,7 @@ from fabricheck.model.wording import count, listing
 
 # Ranks that were still moving when time ran out are slow, not stuck.
 _HUNG_S = 3.0
+_MOST_STUCK_HOSTS = 2
 
 
 def blame(step: StepOutcome, *, run_failed: bool = False) -> Iterator[Finding]:
@@ -35,13 +36,20 @@ def _blame_group(step: StepOutcome, ends: Sequence[TaskEnd]) -> Iterator[Finding
         yield from (_frozen(step, end, ends) for end in frozen)
     elif cut_off := [end for end in ends if end.ending == "peer-error"]:
         yield _cut_off(step, cut_off, ends)
+    elif len(ends) == 1 and step.idle_s >= _HUNG_S and any(end.ending == "done" for end in step.ends):
+        yield Finding.fail(
+            "rank.stuck",
+            subject=ends[0].host,
+            message=f"did not finish {_during(step, ends[0])} in {step.duration_s:.0f} s, as other hosts did",
+            fix=f"See {ends[0].log}, and look there for a hung GPU driver or file system (`dmesg`).",
+        )
     elif step.idle_s >= _HUNG_S and any(end.checkpoint for end in ends):
         yield _hang(step, stopped, ends)
     else:
         yield Finding.unknown(
             "run.deadline",
-            subject=step.name,
-            message=f"ran out of time after {step.duration_s:.0f} s, while {stopped[0].phase}",
+            subject=_name(stopped, ends),
+            message=f"ran out of time after {step.duration_s:.0f} s of {_during(step, stopped[0])}",
             fix="Raise --timeout, or run fewer suites or sizes.",
         )
 
@@ -97,7 +105,8 @@ def _hang(step: StepOutcome, stopped: Sequence[TaskEnd], ends: Sequence[TaskEnd]
     last = min(map(_position, stopped))
     behind = [end for end in stopped if _position(end) == last]
     stuck = f"no progress for {step.idle_s:.0f} s during {_during(step, behind[0])}"
-    if len(behind) < len(ends):
+    # Some ranks run ahead of a dead link in a broadcast, so a crowd that is behind is waiting too.
+    if len(behind) < len(ends) and len({end.host for end in behind}) <= _MOST_STUCK_HOSTS:
         return Finding.fail(
             "rank.stuck",
             subject=_name(behind, ends),
@@ -107,7 +116,7 @@ def _hang(step: StepOutcome, stopped: Sequence[TaskEnd], ends: Sequence[TaskEnd]
     return Finding.fail(
         "rank.hang",
         subject=_name(ends, ends),
-        message=f"made {stuck}, and no rank is behind the others",
+        message=f"made {stuck}, and no one host is behind the others",
         fix="No traffic gets through: run `fabricheck locate`. If it is just slow, raise --stall-timeout.",
     )
 

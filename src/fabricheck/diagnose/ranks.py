@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from fabricheck.model.evidence import Evidence
 from fabricheck.model.findings import Finding
 from fabricheck.model.hosts import HostSurvey, RankInfo
+from fabricheck.model.units import format_size
 from fabricheck.model.wording import count, listing
 
 INSTALL_TORCH = "pip install 'torch>=2.4'"
+_LEAST_FREE_SHARE = 0.7
 
 
 def judge_hosts(evidence: Evidence) -> Iterator[Finding]:
@@ -28,6 +30,21 @@ def judge_hosts(evidence: Evidence) -> Iterator[Finding]:
         )
     if not evidence.cpu_requested and evidence.plan.gpus_per_node != 0:
         yield from _missing_gpus(evidence)
+        yield from _busy_gpus(evidence)
+
+
+def _busy_gpus(evidence: Evidence) -> Iterator[Finding]:
+    """Another job's work slows every rank, and its memory shrinks everyone's sweep."""
+    for host in evidence.hosts:
+        for index, gpu in enumerate(host.gpus[: evidence.plan.gpus_per_node]):
+            if gpu.free_bytes < _LEAST_FREE_SHARE * gpu.memory_bytes:
+                yield Finding.warn(
+                    "run.busy-gpu",
+                    subject=f"{host.name} GPU {index}",
+                    message=f"has {format_size(gpu.free_bytes)} of {format_size(gpu.memory_bytes)} free, "
+                    "so something else is using it",
+                    fix="Find the process with `nvidia-smi`, and run again when it has ended.",
+                )
 
 
 def _missing_gpus(evidence: Evidence) -> Iterator[Finding]:

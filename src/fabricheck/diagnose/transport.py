@@ -10,6 +10,7 @@ from fabricheck.model.evidence import Evidence
 from fabricheck.model.findings import Finding
 from fabricheck.model.nccl import NcclProcess, is_socket_network
 from fabricheck.model.wording import listing
+from fabricheck.node.user import rdma_turned_off
 
 
 def processes_of(evidence: Evidence) -> list[NcclProcess]:
@@ -64,10 +65,7 @@ def _rdma_turned_off(evidence: Evidence) -> bool:
     settings = {host.name: dict(host.settings) for host in evidence.hosts}
     for process in processes_of(evidence):
         settings.get(process.host, {}).update(process.settings)
-    return bool(settings) and all(
-        one.get("NCCL_IB_DISABLE", "0") not in ("0", "") or one.get("NCCL_NET", "").lower() == "socket"
-        for one in settings.values()
-    )
+    return bool(settings) and all(map(rdma_turned_off, settings.values()))
 
 
 def _unreadable(evidence: Evidence) -> Iterator[Finding]:

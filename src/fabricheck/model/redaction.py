@@ -9,12 +9,19 @@ from typing import Any
 REDACTED = "[redacted]"
 
 _SECRET_NAME = (
-    r"\w*?(?:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|APIKEY|_KEY|_PASS|_AUTH)(?:_\w*)?"
+    r"\w*?(?:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|APIKEY|WEBHOOK"
+    r"|_(?:KEY|PASS|PWD|PAT|JWT|AUTH))(?:_\w*)?"
 )
 _ASSIGNMENT = re.compile(rf"\b({_SECRET_NAME}(?:=| set by environment to ))[^\s\"']+")
 _URL_PASSWORD = re.compile(r"(?<=://)[^/\s@\"']{1,512}@")
+_WORD = re.compile(r"[\w.-]+")
 # Replacing every "1" or "true" in a log would protect nothing and ruin it.
 _SHORTEST_SECRET = 6
+# These fields hold our own words and host names. A password such as "monitoring" must not garble them.
+_VOCABULARY = frozenset(
+    {"id", "level", "kind", "ending", "op", "runner", "host", "hosts", "step"}
+    | {"suites", "begun", "finished", "tested", "not_tested"}
+)
 
 
 def looks_secret(name: str) -> bool:
@@ -41,9 +48,14 @@ class Redactor:
             return [self.json(item) for item in value]
         if not isinstance(value, dict):
             return value
-        return {
-            key: REDACTED if _holds_secret(value, key) else self.json(item) for key, item in value.items()
-        }
+        return {key: self._field(value, key) for key in value}
+
+    def _field(self, mapping: dict[str, Any], key: str) -> Any:
+        item = mapping[key]
+        words = item if isinstance(item, list) else [item]
+        if key in _VOCABULARY and all(isinstance(word, str) and _WORD.fullmatch(word) for word in words):
+            return item
+        return REDACTED if _holds_secret(mapping, key) else self.json(item)
 
 
 def _holds_secret(mapping: dict[str, Any], key: str) -> bool:

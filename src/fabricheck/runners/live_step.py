@@ -19,6 +19,8 @@ from fabricheck.runners.results import StepResult, TaskResult
 _GRACE_S = 2.0
 # Importing torch from a cold network file system takes minutes.
 _START_UP_S = 300.0
+# Connecting every rank to every other takes longer the more there are.
+_RANKS_PER_STALL = 256
 _SUSPENDED_S = 8.0
 _STOPPING_S = 45.0
 _PROGRESS_S = 1.0
@@ -192,5 +194,6 @@ def _is_stalled(group: _Group, now: float, stall_s: float) -> bool:
         live.suspended_since and now - live.suspended_since > min(stall_s, _SUSPENDED_S) for live in running
     ):
         return True
+    stall_s *= 1 + len(group.tasks) / _RANKS_PER_STALL
     starting = any(live.position[0] == 0 for live in running)
     return now - group.moved_at > (max(stall_s, _START_UP_S) if starting else stall_s)

@@ -7,8 +7,9 @@ import secrets
 import signal
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime, timezone
 from pathlib import Path
@@ -16,6 +17,7 @@ from pathlib import Path
 from fabricheck.model.codec import decode, encode
 from fabricheck.model.errors import FabricheckError, InputError
 from fabricheck.model.evidence import Evidence
+from fabricheck.model.files import write_atomically
 from fabricheck.model.findings import Finding
 from fabricheck.model.options import validate
 from fabricheck.model.plan import Plan
@@ -76,16 +78,14 @@ class PlannedRun:
         )
         run = Run(options, self._runner, evidence, self._progress)
         try:
-            self._carry_out(run, directory.logs, clock + options.target.timeout)
+            self._carry_out(run, directory.logs)
         except FabricheckError:
             directory.discard()
             raise
         with _undisturbed():
-            evidence = decode(Evidence, self._redactor.json(encode(run.evidence)))
             when, duration_s = started.isoformat(timespec="seconds"), time.monotonic() - clock
-            report = directory.save(
-                judge(evidence, command=self._command, started=when, duration_s=duration_s)
-            )
+            report = judge(run.evidence, command=self._command, started=when, duration_s=duration_s)
+            report = directory.save(decode(Report, self._redactor.json(encode(report))))
             if archive := getattr(self._runner, "archive", None):
                 try:
                     archive(directory.path)
@@ -103,19 +103,11 @@ class PlannedRun:
             facts["dp-size"] = str(self._options.moe.dp_size)
         return replace(plan, facts={**plan.facts, **facts})
 
-    def _carry_out(self, run: Run, logs: Path, deadline: float) -> None:
+    def _carry_out(self, run: Run, logs: Path) -> None:
         faults: list[Finding] = []
         session = None
         try:
-            run.session = session = Session(
-                self._runner.start(logs),
-                self.plan,
-                logs=logs,
-                deadline=deadline,
-                stall_s=run.options.target.stall_timeout,
-                follow=self._runner.follow,
-                progress=self._progress,
-            )
+            run.session = session = self._start(logs)
             session.gather()
             if self._topology:
                 run.record(fabric=sketch_of(self._topology, match_names(self._topology, session.hosts)))
@@ -124,15 +116,40 @@ class PlannedRun:
             faults += fault.findings
         except KeyboardInterrupt:
             faults.append(INTERRUPTED)
-        except FabricheckError as error:
-            if not run.evidence.finished:
+        except Exception as error:
+            refused = isinstance(error, InputError) and not run.evidence.finished
+            if refused or (isinstance(error, FabricheckError) and not session):
                 raise
-            faults.append(
-                Finding.unknown("run.incomplete", subject="run", message=str(error), fix="Run it again.")
-            )
+            faults.append(self._broke_off(error, logs))
         finally:
             with _undisturbed():
                 self._wind_down(run, session, logs, faults)
+
+    def _start(self, logs: Path) -> Session:
+        target, began = self._options.target, time.monotonic()
+        channel = self._runner.start(logs)
+        if target.on == "slurm":  # a job's time starts when it leaves the queue; a pod's, when it is made
+            began = time.monotonic()
+        return Session(
+            channel,
+            self.plan,
+            logs=logs,
+            deadline=began + target.timeout,
+            stall_s=target.stall_timeout,
+            follow=self._runner.follow,
+            progress=self._progress,
+        )
+
+    def _broke_off(self, error: Exception, logs: Path) -> Finding:
+        """Whatever went wrong in the controller, the results so far are kept."""
+        if isinstance(error, FabricheckError):
+            return Finding.unknown("run.incomplete", subject="run", message=str(error), fix="Run it again.")
+        with suppress(InputError):
+            write_atomically(logs / "controller.log", self._redactor.text(traceback.format_exc()))
+        message = f"broke off in the controller: {error!r}"
+        return Finding.unknown(
+            "run.incomplete", subject="run", message=message, fix="See logs/controller.log."
+        )
 
     def _wind_down(self, run: Run, session: Session | None, logs: Path, faults: list[Finding]) -> None:
         with _noting_leftovers(faults):
@@ -179,7 +196,7 @@ def _noting_leftovers(faults: list[Finding]) -> Iterator[None]:
     """A failed clean-up must not cost the results."""
     try:
         yield
-    except (FabricheckError, RunFault) as error:
+    except Exception as error:
         fix = "Run `fabricheck clean` to remove what is left."
         faults.append(Finding.warn("run.cleanup", subject="clean-up", message=str(error), fix=fix))
 

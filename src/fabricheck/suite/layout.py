@@ -36,6 +36,8 @@ def lay_out(plan: Plan, target: Target, hosts: Sequence[HostSurvey]) -> tuple[Ta
         else:
             seats += [(host.name, None)] * _cpu_ranks(plan, target)
     defaults = {"OMP_NUM_THREADS": "1"}
+    if on_gpu and len(hosts) > 1:
+        defaults["NCCL_MNNVL_ENABLE"] = "0"  # NVLink between hosts would bypass the network under test
     if plan.runner == "local":
         defaults |= {"NCCL_SOCKET_IFNAME": "=lo", "GLOO_SOCKET_IFNAME": "lo"}
     return tuple(

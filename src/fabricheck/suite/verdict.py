@@ -50,7 +50,11 @@ def judge(evidence: Evidence, *, command: str, started: str, duration_s: float) 
 
 
 def _judge_suite(suite: str, evidence: Evidence) -> list[Finding]:
-    return list(registry.call(suite, "judge", evidence)) if suite in evidence.begun else []
+    try:
+        return list(registry.call(suite, "judge", evidence)) if suite in evidence.begun else []
+    except Exception as error:  # a fault in one rule must not cost the evidence or the other suites
+        message = f"could not be judged: {error!r}"
+        return [Finding.unknown("run.incomplete", subject=suite, message=message, fix="Report this bug.")]
 
 
 def _judge_the_run(evidence: Evidence) -> Iterator[Finding]:
@@ -59,8 +63,9 @@ def _judge_the_run(evidence: Evidence) -> Iterator[Finding]:
         yield from judge_hosts(evidence)
     if "node" not in evidence.suites:
         yield from judge_expectations(evidence)
+    run_failed = verdict_of(evidence.faults) == "fail"
     for step in evidence.steps:
-        yield from blame(step, run_failed=verdict_of(evidence.faults) == "fail")
+        yield from blame(step, run_failed=run_failed and step is evidence.steps[-1])
     yield from judge_ranks(evidence)
     yield from judge_transport(evidence)
     yield from judge_bandwidth(evidence)
@@ -78,7 +83,8 @@ def _scope(evidence: Evidence, tested: list[str], ground: dict[str, bool]) -> st
     where = count(len(evidence.hosts), "host")
     if evidence.ranks or evidence.measurements:
         ranks = count(len(evidence.layout), "GPU rank" if evidence.on_gpu else "CPU rank")
-        transport = transport_of(evidence)
+        within_a_host = evidence.on_gpu and len(evidence.rank_hosts) == evidence.ranks_per_gpu == 1
+        transport = None if within_a_host else transport_of(evidence)
         where = f"{ranks} on {where}" + (f" over {transport}" if transport else "")
     done = f"tested {', '.join(tested)} with {where}." if tested else "no suite ran to its end."
     lacking = [name for name, key in (("GPU", "gpu"), ("network", "network")) if not ground[key]]

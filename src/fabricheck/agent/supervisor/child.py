@@ -11,6 +11,7 @@ from collections import deque
 from contextlib import suppress
 from typing import Callable
 
+from fabricheck.agent.endings import lost_contact
 from fabricheck.agent.settings import task_environment
 from fabricheck.agent.supervisor.link import messages
 from fabricheck.agent.wire import LINE_LIMIT, Message, pack
@@ -23,6 +24,7 @@ _HEAD_BYTES = 8 * 2**20
 _TAIL_BLOCKS = 256
 _SILENT_S = 10.0
 _REAP_S = 5.0
+_LONGEST_DETAIL = 600
 
 
 class Child:
@@ -38,6 +40,7 @@ class Child:
         self._position = [0, 0, "starting"]
         self._heard = time.monotonic()
         self._ending: Message = {}
+        self._last_output = ""
         self._stop = asyncio.Event()
 
     def status(self) -> Message:
@@ -83,6 +86,9 @@ class Child:
             return self._ending
         if status is None:
             return {"ending": "stopped", "frozen": frozen}
+        # PyTorch's watchdog aborts a rank on a network error, which is then not that rank's fault.
+        if status == -signal.SIGABRT and (line := lost_contact(self._last_output)):
+            return {"ending": "peer-error", "detail": line[:_LONGEST_DETAIL]}
         return {"ending": "crashed", "detail": _describe(status)}
 
     async def _spawn(self) -> tuple[asyncio.StreamReader, asyncio.StreamReader]:
@@ -132,7 +138,9 @@ class Child:
 
     def _send_output(self, data: bytes) -> None:
         if data:
-            self._send({"type": "output", "text": self._redactor.text(data.decode(errors="replace"))})
+            text = self._redactor.text(data.decode(errors="replace"))
+            self._last_output = (self._last_output + text)[-_BLOCK:]
+            self._send({"type": "output", "text": text})
 
     def _suspended(self) -> bool:
         with suppress(OSError):
