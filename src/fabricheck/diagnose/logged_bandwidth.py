@@ -149,10 +149,10 @@ def _against_line_rate(
             fix="Rerun with NCCL_ALGO=Ring. If it was a ring, the rate or the adapter count is too low.",
         )
         return
-    finding = judge_line_rate(peak, LineRate((8 * ceiling,)), options.criteria, subject)
     if log.op in _RINGS:
         finding = judge_line_rate(peak, line, options.criteria, subject)
     else:
+        finding = judge_line_rate(peak, LineRate((8 * ceiling,)), options.criteria, subject)
         summary = (
             f"{_figure(peak)} is {percent:.0f}% of the {ceiling:.1f} GB/s that the adapters allow ({line})"
         )

@@ -40,24 +40,22 @@ def compare(before: Report, after: Report, options: CompareOptions | None = None
 def _traits(report: Report) -> dict[str, object]:
     """What must be equal for speeds to be comparable. NCCL's network is not: losing RDMA is a regression."""
     evidence = report.evidence
-    ranks = max((row.ranks for row in evidence.measurements), default=len(evidence.layout))
-    gpus = sorted({gpu.name for host in evidence.hosts for gpu in host.gpus}) if evidence.on_gpu else []
-    traits: dict[str, object] = {"hosts": len(evidence.rank_hosts or evidence.hosts), "ranks": ranks}
-    if ranks:
-        traits["device"] = listing(gpus) or ("GPU" if evidence.on_gpu else "CPU")
+    traits: dict[str, object] = {"hosts": len(evidence.rank_hosts or evidence.hosts)}
+    if rows := evidence.measurements:
+        gpus = listing(sorted({gpu.name for host in evidence.hosts for gpu in host.gpus}))
+        traits["ranks"] = max(row.ranks for row in rows)
+        traits["device"] = (gpus or "GPU") if evidence.on_gpu else "CPU"
         traits["ranks per GPU"] = evidence.ranks_per_gpu
-    traits["backend"] = report.transport and ("gloo" if report.transport == "gloo" else "NCCL")
-    traits["engine"] = listing(sorted({m.method for m in evidence.measurements if m.method in _ENGINES}))
-    traits["engine"] = traits["engine"] or (evidence.measurements and "built in")
+        traits["engine"] = next((row.method for row in rows if row.method in _ENGINES), "built in")
+    if report.transport:
+        traits["backend"] = "gloo" if report.transport == "gloo" else "NCCL"
     return traits
 
 
 def _unlike(before: Report, after: Report) -> list[str]:
     old, new = _traits(before), _traits(after)
     return [
-        f"{name} {old[name]} against {new[name]}"
-        for name in old
-        if old[name] and new.get(name) not in (None, 0, (), old[name])
+        f"{name} {old[name]} against {new[name]}" for name in old if old[name] != new.get(name, old[name])
     ]
 
 
