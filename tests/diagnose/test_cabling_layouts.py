@@ -1,6 +1,7 @@
 """Clusters that are not a plain rail-optimised tree, and hosts that describe themselves untidily."""
 
 import random
+from itertools import product
 
 import pytest
 
@@ -113,6 +114,30 @@ def test_an_older_adapter_in_a_host_unlike_the_rest_is_only_a_warning():
     assert only(plant, "cabling.slow-group", "master").startswith("warn")
     plant.degrade("master/mlx4_0", "1xFDR")
     only(plant, "cabling.narrow-link", "master/mlx4_0")
+
+
+@pytest.mark.parametrize("one_leaf", [False, True])
+def test_no_swap_between_two_torsets_of_two_rail_hosts_moves_a_host(one_leaf):
+    def build():
+        plant = fat_tree(hosts=7, rails=1 if one_leaf else 2)
+        for host in range(7 * one_leaf):
+            plant.add_adapter(f"gpu000{host + 1}/mlx5_1", f"leaf-su0{host // 4}-r0")
+        return plant
+
+    tiers = topology_from_text(build().text()).tiers
+    for first, second in set(product((1, 2, 3, 4), (5, 6, 7))) - {(4, 5)}:  # names cannot tell 4 from 5
+        plant, swapped = build(), (f"gpu000{first}/mlx5_0", f"gpu000{second}/mlx5_0")
+        plant.swap(*swapped)
+        assert topology_from_text(plant.text()).tiers == tiers, swapped
+        assert set(problems(plant)) == {("cabling.wrong-leaf", name) for name in swapped}
+
+
+def test_a_cable_on_a_spine_does_not_make_it_a_leaf():
+    plant = fat_tree(hosts=4, rails=1)
+    for host, rail in product((1, 2, 3, 4), (1, 2)):
+        plant.add_adapter(f"gpu000{host}/mlx5_{rail}", "leaf-su00-r0")
+    plant.move("gpu0002/mlx5_1", "spine00")
+    only(plant, "cabling.wrong-leaf", "gpu0002/mlx5_1")
 
 
 def test_any_tangle_of_cables_keeps_each_host_in_one_torset():

@@ -144,3 +144,10 @@ def test_torset_labels_keep_their_names():
 def test_bad_input_is_refused_with_the_reason(text, why):
     with pytest.raises(InputError, match=why):
         topology_from_text(text)
+
+
+def test_a_switch_with_no_nodes_is_a_cut_only_at_the_end():
+    lines = ["SwitchName=a Nodes=n[1-2]", "SwitchName=empty Nodes=", "SwitchName=top Switches=a,empty"]
+    whole = topology_from_text("\n".join(lines))
+    assert (whole.torsets, whole.gaps) == ({"torset-00": ("n1", "n2")}, ())
+    assert topology_from_text("\n".join(lines[:2])).gaps

@@ -49,20 +49,23 @@ def is_slurm_topology(text: str) -> bool:
 
 def read_slurm_topology(text: str, source: str) -> SlurmTopology:
     topology = SlurmTopology(source)
-    for line in re.sub(r"\\[ \t]*\n[ \t]*", "", text).split("\n"):
-        line = line.partition("#")[0]
-        if _STATEMENT.search(line):
-            _add_line(topology, {key.lower(): a or b for key, a, b in _PAIR.findall(line)}, line)
+    lines = (line.partition("#")[0] for line in re.sub(r"\\[ \t]*\n[ \t]*", "", text).split("\n"))
+    statements = list(filter(_STATEMENT.search, lines))
+    for number, line in enumerate(statements, 1):
+        _add_line(topology, line, is_last=number == len(statements))
     *others, last = [node for nodes in topology.nodes.values() for node in nodes] or [""]
     if len(others) > 8 and text.endswith(last) and topology.lists_guids and len(last) < min(map(len, others)):
         topology.truncated = "it ends in the middle of a GUID"
     return topology
 
 
-def _add_line(topology: SlurmTopology, pairs: dict[str, str], line: str) -> None:
+def _add_line(topology: SlurmTopology, line: str, *, is_last: bool) -> None:
+    pairs = {key.lower(): quoted or bare for key, quoted, bare in _PAIR.findall(line)}
     members = pairs.get("switches", pairs.get("nodes"))
     if "blocksizes" in pairs:
         topology.block_sizes = [int(size) for size in re.findall(r"[0-9]{1,9}", pairs["blocksizes"])]
+    elif members == "" and "switchname" in pairs and not is_last:  # a generator's line for an empty rack
+        topology.add(topology.nodes, pairs["switchname"], "")
     elif not members or members.endswith(",") or members.count("[") > members.count("]"):
         if "switchname" in pairs or members:
             topology.truncated = f"the line {line.strip()!r:.60} is cut short"

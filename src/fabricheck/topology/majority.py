@@ -14,6 +14,8 @@ Wiring = tuple[int, ...]  # the switch at the end of each cable, sorted
 class Group:
     members: list[int]  # positions in the input, ascending
     switches: set[int]
+    cables: int  # of each founder
+    torn_members: int = 0  # those with as many cables to another group
 
 
 def group_by_majority(
@@ -25,24 +27,29 @@ def group_by_majority(
     """Members that are cabled alike found the groups; the others join the one with most of their cables.
 
     Members come in the order of their names, which settles ties. Bystanders may join a group but never shape
-    one of the others. Of members that are each cabled in their own way, the tidiest is taken as the pattern.
+    one of the others. Of patterns that are equally common, the tidiest is taken as the plan.
     """
-    alike: dict[tuple[bool, Wiring], list[int]] = {}
-    for member, wiring in enumerate(wirings):
-        alike.setdefault((member in bystanders, wiring), []).append(member)
-
-    def credibility(key: tuple[bool, Wiring]) -> tuple[object, ...]:
-        members = alike[key]
-        alone = len(members) == 1
-        return alone, -len(key[1]), -len(members), untidiness(members[0]) if alone else ()
-
     grouping = _Grouping()
     for of_bystanders in (False, True):
-        keys = sorted((key for key in alike if key[0] == of_bystanders), key=credibility)
-        overlapping = [key for key in keys if not grouping.found_if_apart(key[1], alike[key])]
-        for key in overlapping:
-            grouping.join_or_found(key[1], alike[key])
+        alike: dict[Wiring, list[int]] = {}
+        for member, wiring in enumerate(wirings):
+            if (member in bystanders) == of_bystanders:
+                alike.setdefault(wiring, []).append(member)
+        grouping.add(_most_credible_first(alike, untidiness))
     return sorted(grouping.groups, key=lambda group: group.members[0])
+
+
+def _most_credible_first(
+    alike: dict[Wiring, list[int]], untidiness: Callable[[int], tuple[int, ...]]
+) -> list[tuple[Wiring, list[int]]]:
+    spreads = Counter(len(set(wiring)) for wiring, members in alike.items() if len(members) > 1)
+
+    def doubt(pattern: tuple[Wiring, list[int]]) -> tuple[object, ...]:
+        wiring, members = pattern
+        as_usual = spreads[len(set(wiring))]  # how many shared patterns have as many switches
+        return len(members) == 1, -len(wiring), -len(members), -as_usual, untidiness(members[0])
+
+    return sorted(alike.items(), key=doubt)
 
 
 class _Grouping:
@@ -50,40 +57,67 @@ class _Grouping:
         self.groups: list[Group] = []
         self.owners: dict[int, list[int]] = {}  # switch to positions in `groups`
 
-    def found_if_apart(self, wiring: Wiring, members: list[int]) -> bool:
-        apart = self.owners.keys().isdisjoint(wiring)
-        if apart:
-            self._found(_main_switches(wiring), members)
-        return apart
+    def add(self, patterns: list[tuple[Wiring, list[int]]]) -> None:
+        overlapping = []
+        for wiring, members in patterns:
+            if self.owners.keys().isdisjoint(wiring):
+                self._found(_main_switches(wiring), wiring, members)
+            else:
+                overlapping.append((wiring, members))
+        torn: list[tuple[int, Wiring, list[Group]]] = []
+        for wiring, members in overlapping:
+            homes = self._homes(wiring, members)
+            if not homes:
+                self._found(self._own_switches(wiring, members), wiring, members)
+            elif len(homes) == 1:
+                self._join(homes[0], wiring, members)
+            else:
+                torn += ((member, wiring, homes) for member in members)
+        self._settle(torn)
 
-    def join_or_found(self, wiring: Wiring, members: list[int]) -> None:
+    def _homes(self, wiring: Wiring, members: list[int]) -> list[Group]:
+        """The groups that most of these members' cables lead to; none if they are a group of their own."""
         shared: Counter[int] = Counter()
         for switch, cables in Counter(wiring).items():
             for owner in self.owners.get(switch, ()):
                 shared[owner] += cables
         most = max(shared.values())
-        candidates = [self.groups[owner] for owner in sorted(shared) if shared[owner] == most]
-        best = min(candidates, key=lambda group: (_distance(group.members, members[0]), len(group.members)))
-        # With two rails, one misplaced cable is already half of a host's cables.
-        stray = len(members) == 1 or 3 * len(members) <= len(best.members)
-        if 2 * most > len(wiring) or (2 * most == len(wiring) and stray):
-            self._join(best, wiring, members)
-        else:
-            switches = _main_switches(wiring)
-            own = switches - self.owners.keys()
-            self._found(own if len(members) == 1 and 2 * len(own) > len(switches) else switches, members)
+        homes = [self.groups[owner] for owner in sorted(shared) if shared[owner] == most]
+        # With two rails, one misplaced cable is already half of a host's cables, and a swap makes two strays.
+        most_strays = max(len(homes), *(len(home.members) // 3 for home in homes))
+        is_stray = 2 * most == len(wiring) and len(members) <= most_strays
+        return homes if 2 * most > len(wiring) or is_stray else []
 
-    def _found(self, switches: set[int], members: list[int]) -> None:
+    def _settle(self, torn: list[tuple[int, Wiring, list[Group]]]) -> None:
+        """Each goes to its neighbours by name, the clear cases first. A swap returns one to either group."""
+
+        def is_unclear(member: int, homes: list[Group]) -> bool:
+            nearest, second, *_ = sorted(_distance(home.members, member) for home in homes)
+            return nearest == second
+
+        for member, wiring, homes in sorted(torn, key=lambda case: is_unclear(case[0], case[2])):
+            home = min(homes, key=lambda g: (_distance(g.members, member), g.torn_members, len(g.members)))
+            home.torn_members += 1
+            self._join(home, wiring, [member])
+
+    def _own_switches(self, wiring: Wiring, members: list[int]) -> set[int]:
+        """A lone founder's few cables to other groups' switches are strays."""
+        switches = _main_switches(wiring)
+        own = switches - self.owners.keys()
+        return own if len(members) == 1 and 2 * len(own) > len(switches) else switches
+
+    def _found(self, switches: set[int], wiring: Wiring, members: list[int]) -> None:
         for switch in switches:
             self.owners.setdefault(switch, []).append(len(self.groups))
-        self.groups.append(Group(members, switches))
+        self.groups.append(Group(members, switches, len(wiring)))
 
     def _join(self, group: Group, wiring: Wiring, members: list[int]) -> None:
         for member in members:
             insort(group.members, member)
         # The founders may have lacked a cable that these have. The first group shows how many are usual.
         widened = group.switches | (_main_switches(wiring) - self.owners.keys())
-        if group.switches.issubset(wiring) or len(widened) <= len(self.groups[0].switches):
+        has_more = len(wiring) > group.cables and group.switches.issubset(wiring)
+        if has_more or len(widened) <= len(self.groups[0].switches):
             group.switches = widened
 
 
