@@ -16,6 +16,8 @@ def rows(text):
         "node_a\tnode_b\tBW average[Gb/sec]\na1\ta2\t100\na1\ta1\t900\na1\ta3\t0\n",
         'nodes,peak_busbw_GBs,avg_bus_bw_GBs\na[1-2],20,12.5\n"a[1,3]",,\n',
         'client,server,MB/s,status\na1,a2,"12,500",ok\nclient,server,MB/s,status\na1,a3,1,timeout\n',
+        "Src,Dst,Gb S\n,,GB/s\na1,a2,12.5\na1,a3,\n",
+        "src,dst,speed\na1,a2,100 Gb/s\na1,a3,-\n",
         "| hosts | busbw |\n|---|---|\n| a1 a2 | 12.5 |\n| a1 a3 | n/a |\n",
     ],
 )

@@ -39,7 +39,7 @@ _SETTINGS = (
 )
 _NO_RESULT = {"", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "x"}
 _FAILURE = re.compile(r"fail|err|time.?(d.)?out|hang|hung|abort|crash")
-_NUMBER = re.compile(r"(\d[\d.,' ]*(?:e[-+]?\d+)?|[.,]\d+) ?(?:[gm]i?b(?:it)?(?:/s|ps))?")
+_NUMBER = re.compile(r"(\d[\d.,' ]*(?:e[-+]?\d+)?|[.,]\d+) ?([gm]i?b(?:it)?(?:/s|ps))?")
 _MOST_TITLE_ROWS = 30
 _WANTED = "a header with `src` and `dst` (or `nodes`), and a speed such as `gb_s` or `busbw`"
 
@@ -69,6 +69,8 @@ def read_pairwise(text: str, source: str) -> list[Reading]:
             if len(row) <= last:
                 raise ValueError(f"has only {len(row)} cells; is the file cut short?")
             row += [""] * (max(columns.speed, columns.status or 0) + 1 - len(row))
+            if not any(row[index] for index in columns.ends):
+                continue  # a row of units or totals
             src, dst = _ends(row, columns)
             if src != dst:
                 test = " ".join(f"{name}={row[index]}" for name, index in columns.settings.items())
@@ -98,7 +100,7 @@ def _table(text: str, source: str) -> tuple[list[tuple[int, list[str]]], _Column
 
 def _is_data(row: list[str], header: list[str]) -> bool:
     """Not a blank line, a comment, a rule, or the header again where files were joined."""
-    return row != header and bool("".join(row).strip("-:= ")) and not row[0].startswith("#")
+    return row != header and bool("".join(row).strip("-:= ")) and not row[0].startswith(("#", "```"))
 
 
 def _columns(header: Sequence[str]) -> _Columns | None:
@@ -120,7 +122,7 @@ def _columns(header: Sequence[str]) -> _Columns | None:
 
 
 def _unit(name: str) -> float:
-    bits = re.search(r"(?i:[gm]bit|[gm]bps)|[GM]b", name) and not re.search("[GM]B", name)
+    bits = re.search(r"(?i:[gm]bit|[gm]bps)|[GM]b/?s", name) and not re.search("[GM]B", name)
     return (1e-3 if re.search(r"mi?b(it)?.?p?s", name.lower()) else 1.0) / (8 if bits else 1)
 
 
@@ -150,4 +152,4 @@ def _speed(row: list[str], columns: _Columns, decimal_comma: bool) -> float | No
         speed = math.inf
     if math.isinf(speed):
         raise ValueError(f"{row[columns.speed]!r:.40} is not a speed; leave the cell empty for a failed pair")
-    return speed * columns.unit or None
+    return speed * (_unit(row[columns.speed]) if found and found[2] else columns.unit) or None

@@ -166,6 +166,7 @@ class LocateEvidence:
     unconfirmed: tuple[Part, ...] = ()  # still under suspicion when the rounds ran out
     troubles: tuple[PairTrouble, ...] = ()
     gaps: tuple[Gap, ...] = ()
+    port_errors: tuple[tuple[Part, str], ...] = ()  # what the counters say of parts in the gaps
     cleared: dict[PartKind, int] = field(default_factory=dict)  # how many parts carried a good probe
     safe_hosts: tuple[str, ...] = ()
     typical_gb_s: float | None = None  # of a healthy pair; None if no pair worked

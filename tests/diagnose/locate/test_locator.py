@@ -152,6 +152,9 @@ def test_without_routes_a_cable_is_narrowed_to_its_leaf_and_counters_name_it():
     found = locator.evidence(port_errors(locator.atlas.network, topology_from_text(text + errors)))
     assert [part.ends[0] for part in found.culprits] == ["leaf-su02-r0:7"]
     assert "SymbolErrorCounter 812" in found.faults[0].evidence
+    (locator := Locator(world.atlas("topology"))).run(Simulator(world.plant, {}, Random(1)))
+    found = locator.evidence(port_errors(locator.atlas.network, topology_from_text(text + errors)))
+    assert problems(found) == {"locate.port-errors"}
 
 
 def test_without_routes_a_bad_spine_leaves_the_spines_as_suspects(world):

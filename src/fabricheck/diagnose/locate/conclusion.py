@@ -15,7 +15,7 @@ from fabricheck.diagnose.locate.probes import Probe
 from fabricheck.diagnose.locate.rounds import Atlas
 from fabricheck.diagnose.locate.scale import FAILED
 from fabricheck.diagnose.locate.strays import BadPair, HiddenFault, Strays
-from fabricheck.model.locating import Fault, LocateEvidence, PairTrouble, Part, Pattern, Reading, Symptom
+from fabricheck.model.locating import Fault, Gap, LocateEvidence, PairTrouble, Part, Pattern, Reading, Symptom
 from fabricheck.model.wording import count
 
 _ROUTES_IN_DOUBT = (
@@ -66,6 +66,7 @@ class Conclusion:
             unconfirmed=self._describe(doubted),
             troubles=tuple(self._troubles()),
             gaps=uncovered,
+            port_errors=self._errors_in(uncovered),
             cleared=cleared,
             safe_hosts=self._safe_hosts({*named, *doubted}),
             typical_gb_s=scale.typical_gb_s,
@@ -231,6 +232,11 @@ class Conclusion:
                 kinds.setdefault(("one-off", self.log.speeds[reading] is None), []).append(names)
         for (pattern, failed), pairs in kinds.items():
             yield PairTrouble(pattern, "failed" if failed else "slow", tuple(pairs))
+
+    def _errors_in(self, uncovered: Iterable[Gap]) -> tuple[tuple[Part, str], ...]:
+        untested = {part for gap in uncovered for part in gap.parts} if self.port_errors else set()
+        counted = ((self.network.describe(part), errors) for part, errors in self.port_errors.items())
+        return tuple((part, errors) for part, errors in counted if part in untested)
 
     def _safe_hosts(self, blamed: set[int]) -> tuple[str, ...]:
         """Those whose adapters all ran well, on leaves that are not suspected."""

@@ -22,6 +22,7 @@ from fabricheck.diagnose.locate.scale import FAILED, Scale, best_cluster, centre
 FALSE_BLAME = 0.001  # the accepted chance that one-off readings frame some part in a run
 LEAST_ROUNDS = 3
 _LEAST_CHANCE = 0.01
+_ONE_WAY_ODDS = 10  # against a fault that acts in one direction only
 
 
 @dataclass(eq=False)
@@ -205,4 +206,6 @@ class Explanation:
         for reading in support:
             by_round[self.log.round_of[reading]].append(-math.log(self.chance(reading)))
         proof = sum(min(sum(weights), most * max(weights)) for weights in by_round.values())
-        hypothesis.confirmed = len(by_round) >= LEAST_ROUNDS and proof >= math.log(network.size / FALSE_BLAME)
+        one_way = part < network.first_host and len(hypothesis.elements) == 1
+        needed = math.log(network.size / FALSE_BLAME * (_ONE_WAY_ODDS if one_way else 1))
+        hypothesis.confirmed = len(by_round) >= LEAST_ROUNDS and proof >= needed

@@ -137,6 +137,9 @@ def _trouble(trouble: PairTrouble) -> Finding:
             message = f"{did} beside flows that may have shared their links, which could hide a slow cable"
             return Finding.skip("locate.shared-links", subject=subject, message=message, fix="Give --routes.")
     message = f"{did} once, on parts that ran well otherwise: {pairs}"
+    if trouble.symptom == "failed":
+        fix = "Read the logs of these probes, and look for a link that flaps."
+        return Finding.warn("locate.one-offs", subject=subject, message=message, fix=fix)
     return Finding.ok("locate.one-offs", subject=subject, message=message)
 
 
@@ -173,6 +176,12 @@ def _coverage(found: LocateEvidence) -> Iterator[Finding]:
         message = f"bad so far, but not confirmed: {listing(map(label, found.unconfirmed))}"
         subject, fix = _census(_kinds(found.unconfirmed)), "Probe them with more partners or more rounds."
         yield Finding.unknown("locate.unconfirmed", subject=subject, message=message, fix=fix)
+    for part, errors in found.port_errors:
+        message, fix = (
+            f"was not tested, and {errors}",
+            "Clear the counters; if they grow again, replace the cable.",
+        )
+        yield Finding.warn("locate.port-errors", subject=label(part), message=message, fix=fix)
     yield from map(_gap, found.gaps)
     if found.knowledge == "hosts" and found.probe != "results":
         message, fix = (
