@@ -65,7 +65,8 @@ def _judge_the_run(evidence: Evidence) -> Iterator[Finding]:
         yield from judge_expectations(evidence)
     run_failed = verdict_of(evidence.faults) == "fail"
     for step in evidence.steps:
-        yield from blame(step, run_failed=run_failed and step is evidence.steps[-1])
+        causes = blame(step, run_failed=run_failed and step is evidence.steps[-1])
+        yield from (cause for cause in causes if cause.id not in {fault.id for fault in evidence.faults})
     yield from judge_ranks(evidence)
     yield from judge_transport(evidence)
     yield from judge_bandwidth(evidence)
