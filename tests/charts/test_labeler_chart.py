@@ -17,6 +17,7 @@ SHARP_CMD = """#!/bin/sh
 [ "$1 $2 $3 $4 $6" = "topology --ib-dev mlx5_0:1 --guids_file --topology_file" ] || exit 64
 [ "$SHARP_SMX_UCX_INTERFACE" = mlx5_0:1 ] || exit 65
 [ -e /dev/kmsg ] || { echo "error: the node's devices are not here" >&2; exit 66; }
+[ $((0x$(awk '/^CapEff/ { print $2 }' /proc/self/status) >> 14 & 1)) = 1 ] || exit 68  # IPC_LOCK
 [ ! -e /var/run/secrets/kubernetes.io ] || { echo "error: the tools have the token" >&2; exit 67; }
 if [ -e /broken ]; then echo "error: no answer from the aggregation manager" >&2; exit 1; fi
 awk '{ leaf = substr($1, 17, 1); nodes[leaf] = nodes[leaf] "," $1 }

@@ -17,6 +17,7 @@ MERGE_BOMB = "a0: &a0 {k: v}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a
 BAD = {
     "indentation": (JOB.replace("        image:", "       image:"), ":14: not valid YAML"),
     "tab": (JOB.replace("  name: train", "\tname: train"), ":4: not valid YAML"),
+    "no-break space": (JOB.replace(": ", ":\xa0", 1), "line 1 has a no-break space"),
     "open quote": (JOB.replace("train:1", '"train:1'), "starts on line 14"),
     "second document": (JOB + "---\nkind: [\n", ":22: not valid YAML"),
     "control character": (JOB.replace("Never", "Ne\0ver"), ":11: not valid YAML"),
@@ -159,3 +160,14 @@ def test_what_cannot_be_edited_in_place_is_refused(fabricheck, tmp_path):
     assert "compressed" in fabricheck("inject", "-i", packed).stderr
     assert fabricheck("inject", "-i", stdin=JOB).exit_code == 2
     assert "save the file as UTF-8" in fabricheck("inject", stdin=b"# \xe9\n" + JOB.encode()).stderr
+
+
+def test_a_long_repetitive_list(fabricheck, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = dump({"kind": "List", "items": [workload()] * 120}).replace("restartPolicy: Never", "volumes: ~")
+    (tmp_path / "all.yaml").write_text(text)
+    subprocess.run(
+        ["git", "apply", "-p0"], input=fabricheck("inject", "--diff", "all.yaml").stdout_bytes, check=True
+    )
+    assert (tmp_path / "all.yaml").read_text().count("- name: detect-rdma") == 120
+    assert fabricheck("inject", "--remove", "all.yaml").stdout == text

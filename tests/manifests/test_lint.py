@@ -91,6 +91,7 @@ CASES = [
     ),
     (with_daemon(daemon()), ""),
     (with_sidecar("Job"), "fail daemon-blocks-completion"),
+    (with_sidecar("Pod"), "warn daemon-blocks-completion"),
     (with_sidecar("StatefulSet"), ""),
     (with_daemon(daemon(restartPolicy=None)), "fail daemon-blocks-completion"),
     (with_daemon(daemon(startupProbe=None)), "warn probe-missing"),

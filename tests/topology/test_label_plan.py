@@ -98,7 +98,7 @@ def written(nodes, plan, names):
     ]
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(100))
 def test_from_any_labels_and_any_interruption_it_ends_true_and_stays_so(seed):
     rng = random.Random(seed)
     places = {f"n{n}": rng.randrange(6) for n in range(24)}

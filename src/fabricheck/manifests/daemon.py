@@ -101,5 +101,8 @@ def probe_reads(probe: Json, health_file: Any) -> bool:
 def probe_budget_s(probe: Json) -> int | None:
     """The earliest time at which the kubelet gives up; None if a placeholder hides it."""
     defaults = {"initialDelaySeconds": 0, "periodSeconds": 10, "failureThreshold": 3}
-    delay, period, threshold = values = [probe.get(name) or default for name, default in defaults.items()]
-    return int(delay + (threshold - 1) * period) if all(isinstance(one, int) for one in values) else None
+    values = [str(probe.get(name) or default) for name, default in defaults.items()]
+    if not all(re.fullmatch("[0-9]{1,9}", value) for value in values):
+        return None
+    delay, period, threshold = map(int, values)
+    return delay + (threshold - 1) * period

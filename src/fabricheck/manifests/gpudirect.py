@@ -114,8 +114,9 @@ def plugin_in(template: Json, mode: str) -> str | None:
 def _add_networks(template: Json, wanted: GpuDirect) -> None:
     if (present := gpudirect_mode(template)) not in (None, wanted.mode):
         raise InputError(f"the pod is set up for GPUDirect-{str(present).upper()}; take that out first")
-    if template["spec"].get("hostNetwork") is True:
-        return  # it has the node's own interfaces
+    spec = template["spec"]
+    if spec.get("hostNetwork") is True or "rdma" in str(spec.get("resourceClaims")):
+        return  # it has the node's own interfaces, or claims them
     annotations, defaults = pods.metadata(template, "annotations"), _NETWORKS[wanted.mode]
     annotations.setdefault("networking.gke.io/default-interface", "eth0")
     if wanted.networks or INTERFACES_ANNOTATION not in annotations:

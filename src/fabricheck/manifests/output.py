@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 import re
 
 from fabricheck.manifests import config_map
 from fabricheck.manifests.inject import Injection
+from fabricheck.manifests.lines import unified_diff
 from fabricheck.model.errors import InputError
 from fabricheck.model.files import write_atomically
 
 _OPENS_DOCUMENT = re.compile(r"%|---\s")
+_BASE64 = re.compile(r"([A-Za-z0-9+/]{40})[A-Za-z0-9+/=]{200,}")
 
 
 def as_stream(injections: list[Injection]) -> bytes:
@@ -30,16 +31,14 @@ def as_stream(injections: list[Injection]) -> bytes:
 
 def as_diff(injections: list[Injection], *, shorten: bool = False) -> bytes:
     """A unified diff that `patch -p0` applies; `shorten` cuts the ConfigMap's base64 for a reader."""
-    lines = []
+    lines: list[str] = []
     for injection in injections:
         source = injection.source
-        old, new = (_lines(data.decode(source.encoding)) for data in (source.data, injection.data))
-        for line in difflib.unified_diff(old, new, source.name, source.name):
-            lines.append(line if line.endswith("\n") else line + "\n\\ No newline at end of file\n")
-    text = "".join(lines)
-    return os.fsencode(
-        re.sub(r"([A-Za-z0-9+/]{40})[A-Za-z0-9+/=]{200,}", r"\1...", text) if shorten else text
-    )
+        if injection.changed:
+            before, after = (data.decode(source.encoding) for data in (source.data, injection.data))
+            lines += unified_diff(before, after, source.name)
+    text = _BASE64.sub(r"\1...", "".join(lines)) if shorten else "".join(lines)
+    return text.encode(errors="surrogateescape")
 
 
 def write_in_place(injections: list[Injection]) -> list[str]:
@@ -64,7 +63,3 @@ def _check_editable(injection: Injection) -> None:
     with open(path, "rb") as file:
         if file.read(len(injection.source.data) + 1) != injection.source.data:
             raise InputError(f"cannot edit {path} in place: it is compressed, or has just changed")
-
-
-def _lines(text: str) -> list[str]:
-    return re.findall(r"[^\n]*\n|[^\n]+", text)

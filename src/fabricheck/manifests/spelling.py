@@ -10,23 +10,24 @@ import json
 import re
 import zlib
 from contextlib import suppress
-from difflib import SequenceMatcher
 
 from fabricheck.manifests.layout import is_json, newline_of
+from fabricheck.manifests.lines import LineMatcher, split_lines
 from fabricheck.manifests.syntax import Document, same
 from fabricheck.model.errors import InputError
 
 _LEAD = "# fabricheck-spelling/1: "
 _COMMENT = re.compile(rf"^{_LEAD}(.*)\n", re.MULTILINE)
+_FURTHEST_MOVE = 2000  # lines
 _LINE_END = re.compile(r"\r?\n")
 
 
 def remember_spelling(edited: Document, undone: Document, original: Document) -> Document:
     if undone.text == original.text or is_json(edited.text):
         return edited
-    have, want = _lines(undone.text), _lines(original.text)
+    have, want = split_lines(undone.text), split_lines(original.text)
     hunks = []
-    for action, first, last, start, end in SequenceMatcher(None, have, want).get_opcodes():
+    for action, first, last, start, end in LineMatcher(have, want).get_opcodes():
         if action != "equal":
             context = 1 if first == last and first and start else 0  # something to recognise the place by
             first, start = first - context, start - context
@@ -40,13 +41,13 @@ def restore_spelling(undone: Document) -> Document:
     if not comment:
         return undone
     plain = undone.with_text(undone.text[: comment.start()] + undone.text[comment.end() :])
-    lines = _lines(plain.text)
+    lines = split_lines(plain.text)
     with suppress(InputError, ValueError, TypeError, AttributeError, RecursionError):
         for first, length, checksum, text in reversed(json.loads(comment[1])):
-            places = [n for n in range(len(lines)) if _checksum(lines[n : n + length]) == checksum]
-            if places:
-                nearest = min((abs(n - first), n) for n in places)[1]
-                lines[nearest : nearest + length] = _lines(_with_line_ends_of(plain.text, text))
+            places = (n for gap in range(_FURTHEST_MOVE) for n in (first + gap, first - gap) if n >= 0)
+            nearest = next((n for n in places if _checksum(lines[n : n + length]) == checksum), None)
+            if nearest is not None:
+                lines[nearest : nearest + length] = split_lines(_with_line_ends_of(plain.text, text))
         restored = plain.with_text("".join(lines))
         if same(restored.value, plain.value):
             return restored
@@ -57,10 +58,6 @@ def _with_line_ends_of(document: str, text: str) -> str:
     """A checkout on another system may have changed them all."""
     ends = set(_LINE_END.findall(document))
     return _LINE_END.sub(ends.pop(), text) if len(ends) == 1 else text
-
-
-def _lines(text: str) -> list[str]:
-    return re.findall(r"[^\n]*\n", text)
 
 
 def _checksum(lines: list[str]) -> str:

@@ -209,8 +209,11 @@ class _Composer:
         reason = f"not valid YAML: {error.problem}"
         if context and mark and context.line != mark.line:
             reason += f" ({error.context} that starts on line {self.first_line + context.line})"
-        if mark and self.text[mark.index : mark.index + 1] in ("\t", "\xa0"):
-            reason += "; indent with ordinary spaces"
+        if mark and self.text[mark.index : mark.index + 1] == "\t":
+            reason += "; indent with spaces, not tabs"
+        elif (first := self.text.find("\xa0")) >= 0:
+            pasted = self.first_line + self.text.count("\n", 0, first)
+            reason += f"; line {pasted} has a no-break space, as text from a web page may"
         self._refuse(min(line, self.first_line + self.text.count("\n") - 1), reason)
 
     def _refuse_if_template(self, near: int) -> None:

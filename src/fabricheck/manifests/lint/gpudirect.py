@@ -27,6 +27,7 @@ def completion(pod: Pod) -> Iterator[Finding]:
     daemon = find_daemon(pod.spec)
     if daemon is None:
         return
+    is_blocked = True
     if daemon in pods.items(pod.spec, "containers"):
         # An MPI job ends with its launcher and a Ray job with its driver, whatever the other pods do.
         is_blocked = pod.runs_to_completion and pod.workload.kind not in ("MPIJob", "RayJob")
@@ -37,8 +38,9 @@ def completion(pod: Pod) -> Iterator[Finding]:
         effect = "so as an init container without restartPolicy: Always it never lets the workload start"
     else:
         return
-    yield Finding.fail(
+    yield Finding(
         "gpudirect.daemon-blocks-completion",
+        "fail" if is_blocked else "warn",
         subject=pod.at(daemon),
         message=f"{pod.name(daemon)} never exits, {effect}",
         fix=f"Make it a native sidecar: {_inject(pod)}.",
@@ -92,11 +94,13 @@ def health_file_name(pod: Pod) -> Iterator[Finding]:
 
 
 def versions(pod: Pod) -> Iterator[Finding]:
+    """Only TCPXO's release notes tie the two together, so for TCPX another pair is merely untried."""
     daemon, mode = find_daemon(pod.spec), str(pod.gpudirect)
     tag, plugin = _daemon_tag(daemon or {}), daemon and _stated_plugin(pod)
     if tag and plugin and (reason := releases.mismatch(mode, plugin, tag)):
-        yield Finding.fail(
+        yield Finding(
             "gpudirect.version-mismatch",
+            "fail" if mode == "tcpxo" else "warn",
             subject=pod.at(daemon, "image"),
             message=f"in {pod.workload.title}, {reason}",
             fix=f"Use the daemon that goes with the nodes' plugin: {_inject(pod)} --plugin-version {plugin}.",

@@ -116,7 +116,7 @@ def stale_detection(pod: Pod) -> Iterator[Finding]:
                 "workload.stale-injection",
                 subject=pod.at(container),
                 message=f"{pod.name(container)} and its detection no longer agree on {', '.join(names)}",
-                fix="Run fabricheck inject on it again.",
+                fix="Run fabricheck inject on it again, with the same options.",
             )
 
 
