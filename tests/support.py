@@ -68,7 +68,10 @@ def wait_until(condition, what, timeout_s=120):
 def doc_commands(page):
     """The arguments of each `fabricheck ...` line in a page's code blocks, up to a pipe or redirection."""
     path = ROOT / page if (ROOT / page).exists() else ROOT / "docs" / page
-    for block in re.findall(r"^ *```.*?\n(.*?)^ *```", path.read_text(), re.MULTILINE | re.DOTALL):
+    blocks = re.findall(r"^ *```.*?\n(.*?)^ *```", path.read_text(), re.MULTILINE | re.DOTALL)
+    if path.name == "README.md":  # its commands stand in a table
+        blocks += re.findall(r"\| `(fabricheck [^`]*)` \|", path.read_text())
+    for block in blocks:
         for command in re.findall(r"^ *(?:\$ )?fabricheck (.*)", block.replace("\\\n", " "), re.MULTILINE):
             words = shlex.split(command, comments=True)
             yield words[: next((i for i, word in enumerate(words) if word in ("|", ">", "&&")), None)]

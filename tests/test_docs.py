@@ -20,7 +20,8 @@ def emitted_ids():
     for path in (ROOT / "src").rglob("*.py"):
         for call in ast.walk(ast.parse(path.read_text())):
             first = call.args[0] if isinstance(call, ast.Call) and call.args else None
-            if isinstance(first, ast.Constant) and ID.fullmatch(str(first.value)):
+            is_id = isinstance(first, ast.Constant) and ID.fullmatch(str(first.value))
+            if is_id and not ast.unparse(call.func).endswith("startswith"):
                 literals.add(first.value)
                 if "Finding" in ast.unparse(call.func):
                     areas.add(first.value.split(".")[0])

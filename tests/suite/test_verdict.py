@@ -126,7 +126,10 @@ def test_sockets(arguments, expected):
 
 def test_rdma_is_not_proved_on_one_host_or_by_a_silent_log():
     assert outcome(cluster(row(480), hosts=1, require_rdma=True))[0] == "fail"
-    assert outcome(replace(cluster(row(370), min_busbw=1), nccl={})) == ("unknown", {"transport.unknown"})
+    assert outcome(replace(cluster(row(370), min_busbw=1), nccl={})) == (
+        "unknown",
+        {"nccl.transport-unknown"},
+    )
 
 
 @pytest.mark.parametrize(

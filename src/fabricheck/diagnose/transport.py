@@ -77,7 +77,7 @@ def _unreadable(evidence: Evidence) -> Iterator[Finding]:
     }
     if silent:
         yield Finding.unknown(
-            "transport.unknown",
+            "nccl.transport-unknown",
             subject=listing(silent),
             message="NCCL's log does not name the network, so a fallback to sockets cannot be ruled out",
             fix="Make sure that nothing in the image redirects or silences NCCL's INFO log.",
@@ -88,7 +88,7 @@ def _rdma_required(evidence: Evidence) -> Iterator[Finding]:
     transport = transport_of(evidence)
     if transport is None:
         yield Finding.unknown(
-            "transport.unknown",
+            "nccl.transport-unknown",
             subject="transport",
             message="RDMA was required, but nothing that ran showed which network it used",
             fix="Include the collectives suite.",
