@@ -195,8 +195,12 @@ def indistinguishable(plant, faults, part):
     """
     others = {other: left for other, left in faults.items() if other != part}
 
+    own_gb_s = next((hop[2] for hop in plant.hops.values() if hop[1][0] == part), 0.0)
+
     def matters(crossed):
-        return faults[part] < 0.88 * min([1.0, *(others[one] for one in crossed & others.keys())])
+        asked_gb_s = min(plant.ends[one[1]][0][2] for one in crossed if one[0] == "adapter")
+        left = faults[part] * max(1.0, own_gb_s / asked_gb_s)  # slower adapters do not fill a cable
+        return left < 0.88 * min([1.0, *(others[one] for one in crossed & others.keys())])
 
     twins = None
     for crossed in filter(matters, _paths_through(plant, part)):

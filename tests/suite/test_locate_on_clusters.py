@@ -2,11 +2,12 @@
 
 import json
 import shutil
-from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
 from benchmarks.locate_trials import Score, World, three_tiers
+from fabricheck.agent.bundle import agent_zip
 from fabricheck.formats.routes import parse_routes
 from tests.support import doc_commands
 
@@ -71,22 +72,15 @@ def test_probes_and_cordons_on_kubernetes(kubernetes, fabricheck, tmp_path):
     assert "fabricheck/cordon-reason" not in node["metadata"]["annotations"]
 
 
-def test_perftest_between_soft_roce_ports(softroce):
-    for package in ("fabricheck", "click", "rich", "jinja2", "markupsafe"):
-        source = find_spec(package).submodule_search_locations[0]
-        shutil.copytree(source, softroce.share / "controller" / package, dirs_exist_ok=True)
+def test_perftest_on_soft_roce(softroce):
+    (softroce.share / "agent.zip").write_bytes(agent_zip())
+    shutil.copy(Path(__file__).with_name("perftest_in_guest.py"), softroce.share)
     done = softroce.run(
-        "cd /tmp; PYTHONPATH=/share/controller python3 -m fabricheck locate --nodes 2 --probe perftest "
-        "--max-rounds 1 --format json",
-        check=False,
+        "cp /share/agent.zip /tmp; PYTHONPATH=/tmp/agent.zip python3 /share/perftest_in_guest.py"
     )
-    assert culprits(done) == []
-    found = json.loads(done.stdout)["evidence"]["locate"]
-    ends = {one["src"] for one in found["readings"] if one["gb_s"]}
-    assert ends == {f"local{host}/rxe{rail}" for host in (1, 2) for rail in (0, 1)}, (
-        done.stdout,
-        done.stderr,
-    )
+    results = json.loads(done.stderr)
+    assert [gb_s > 0 for gb_s in results["good"]] == [True, True]
+    assert ["Failed to modify QP" in error for error in results["empty GID"]] == [True, True]
 
 
 def test_faults_on_a_fabric_that_opensm_routed(ibsim):

@@ -12,7 +12,7 @@ from fabricheck.model.units import parse_duration
 
 PartKind = Literal["host", "adapter", "switch", "cable"]
 Symptom = Literal["failed", "slow"]
-GapCause = Literal["no-routes", "unrouted", "hidden", "no-partner", "out-of-rounds", "unnamed"]
+GapCause = Literal["no-routes", "unrouted", "hidden", "lower-rate", "no-partner", "out-of-rounds", "unnamed"]
 Pattern = Literal[
     "repeated",  # bad every time, though both ends run well with others
     "unsettled",  # the same, but not often enough to be sure

@@ -14,7 +14,7 @@ from fabricheck.agent.context import TaskContext, TaskError
 from fabricheck.model.locating import ProbeRequest
 
 PROGRAM = "ib_write_bw"
-_SECONDS = 2
+_SECONDS = 4  # of which it measures the middle half
 _BYTES = 2**16
 _RESULT = re.compile(rf"^\s*{_BYTES}\s+\d+\s+[\d.]+\s+([\d.]+)\s", re.MULTILINE)
 
@@ -38,8 +38,8 @@ def measure(context: TaskContext, request: ProbeRequest) -> Iterator[float]:
 
 
 def read_gb_s(output: str) -> float:
-    if not (row := _RESULT.search(output)):
-        raise TaskError(f"{PROGRAM} printed no result")
+    if not (row := _RESULT.search(output)) or not float(row[1]):
+        raise TaskError(f"{PROGRAM} {'completed no write' if row else 'printed no result'}")
     return float(row[1]) / 8
 
 
@@ -47,7 +47,8 @@ def read_gb_s(output: str) -> float:
 def _running(request: ProbeRequest, port: int, *address: str) -> Iterator[subprocess.Popen[str]]:
     command = [PROGRAM, "-d", request.device, "-i", str(request.port), "-p", str(port), "-s", str(_BYTES)]
     # Four queue pairs fill a 400 Gb/s port and both members of a bond; -F allows a CPU that scales its clock.
-    command += ["-q", "4", "-D", str(_SECONDS), "-F", "--report_gbits"]
+    # With deeper queues a very slow link would complete nothing in time.
+    command += ["-q", "4", "-t", "16", "-D", str(_SECONDS), "-F", "--report_gbits"]
     command += [] if request.gid is None else ["-x", str(request.gid)]
     command += [] if request.traffic_class is None else [f"--tclass={request.traffic_class}"]
     try:

@@ -35,7 +35,7 @@ def gaps(
 def _sound_parts(atlas: Atlas, explanation: Explanation, strays: Strays) -> set[int]:
     network, log, scale = atlas.network, explanation.log, explanation.scale
     behind_faults = {reading for fault in explanation.faults for reading in fault.readings}
-    paths = (probe.path for reading, probe in enumerate(log.probes) if reading not in behind_faults)
+    paths = (explanation.strained(probe) for one, probe in enumerate(log.probes) if one not in behind_faults)
     elements: set[int] = set().union(*paths) if scale.typical_gb_s else set()
     if network.fabric:  # a blind probe proves a part that it cannot avoid
         for leaves in strays.good_crossings:
@@ -67,8 +67,9 @@ def _is_transit(atlas: Atlas, switch: int) -> bool:
 def _cause(atlas: Atlas, explanation: Explanation, part: int, unfinished: bool) -> GapCause:
     network = atlas.network
     links = network.links_of(part)
-    if any(link in explanation.log.through for link in links):
-        return "hidden"
+    if readings := [reading for link in links for reading in explanation.log.through.get(link, ())]:
+        ran_well = min(explanation.scale.losses[reading] for reading in readings) <= explanation.scale.slow
+        return "lower-rate" if ran_well else "hidden"
     if network.kind(part) in ("host", "adapter"):
         return "out-of-rounds" if unfinished else "no-partner"
     if not atlas.forwarding:

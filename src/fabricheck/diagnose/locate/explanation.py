@@ -48,7 +48,7 @@ class Explanation:
         losses = scale.losses
         self.slow = [index for index, loss in enumerate(losses) if loss > scale.slow]
         good = [probe for probe, loss in zip(log.probes, losses, strict=True) if loss <= scale.slow]
-        self.cleared: set[int] = set().union(*map(self._strained, good))
+        self.cleared: set[int] = set().union(*map(self.strained, good))
         self._blamed: dict[int, list[Hypothesis]] = defaultdict(list)  # by reading
         candidates = self._candidates()
         self.hypotheses = self._prune(self._choose(candidates))
@@ -74,7 +74,7 @@ class Explanation:
         failed = self.scale.losses[reading] == FAILED
         return self._chances[self.log.round_of[reading], self.log.probes[reading].is_routed, failed]
 
-    def _strained(self, probe: Probe) -> Iterable[int]:
+    def strained(self, probe: Probe) -> Iterable[int]:
         network = self.network
         return (
             filter(partial(network.strains, probe.gbit_s), probe.path) if network.mixed_rates else probe.path

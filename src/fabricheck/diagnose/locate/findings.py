@@ -21,6 +21,7 @@ _GAPS = {
     "no-routes": ("no probe is known to have crossed them", "Give the output of dump_fts to --routes."),
     "unrouted": ("no route between these hosts uses them", ""),
     "hidden": ("every probe through them also crossed a fault", "Repair that, and run this again."),
+    "lower-rate": ("only adapters of a lower rate than theirs crossed them", ""),
     "no-partner": ("they had no partner on another host", "Add hosts that they can reach."),
     "out-of-rounds": ("the search ended before it reached them", "Raise --max-rounds."),
     "unnamed": ("the topology does not say whose they are", "Set their node descriptions."),
@@ -190,7 +191,8 @@ def _coverage(found: LocateEvidence) -> Iterator[Finding]:
         )
         yield Finding.skip("locate.not-covered", subject="switches and cables", message=message, fix=fix)
     if found.cleared:
-        speed = "" if found.probe == "results" else f", at {found.typical_gb_s:.3g} GB/s ±{found.noise:.0%}"
+        speed = "" if found.probe == "results" else f", at {found.typical_gb_s:.3g} GB/s"
+        speed += f" ±{found.noise:.0%}" if speed and found.noise >= 0.005 else ""
         message = f"ran well{speed}; a slowdown of {found.least_slowdown:.0%} or more would have shown"
         yield Finding.ok("locate.sound", subject=_census(found.cleared), message=message)
 
