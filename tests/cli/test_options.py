@@ -61,6 +61,7 @@ def test_a_mistake_in_the_file_is_named(plan, config, message):
         (["--dp-size", "3"], "--dp-size 3"),
         (["--max-bytes", "100T"], "memory"),
         (["--nodes", "2"], "needs a cluster"),
+        (["--partition", "gpu"], "--partition needs --on slurm"),
         (["--nodes", "0"], "at least 1"),
         (["--gpus", "2"], "--cpu cannot go with"),
         (["--env", "novalue"], "NAME=VALUE"),
@@ -90,6 +91,12 @@ def test_help_has_an_example_and_loads_nothing_heavy(name):
 def test_no_flag_is_declared_twice(name):
     flags = [flag for parameter in load_command(name).params for flag in parameter.opts]
     assert len(flags) == len(set(flags))
+
+
+def test_a_shared_key_does_not_stop_a_command_for_which_it_means_something_else(fabricheck, tmp_path):
+    (tmp_path / "site.toml").write_text('topology = "fabric.txt"')
+    service = "{apiVersion: v1, kind: Service, metadata: {name: a}}\n"
+    assert fabricheck("inject", "-", "--config", tmp_path / "site.toml", stdin=service).stdout == service
 
 
 def test_the_shell_completes_options():

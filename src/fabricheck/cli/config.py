@@ -34,14 +34,33 @@ def _apply(ctx: click.Context, _: click.Parameter, value: str | None) -> None:
     if ctx.resilient_parsing or (value is None and not DEFAULT_FILE.exists()):
         return
     path = Path(value) if value else DEFAULT_FILE
-    shared, tables = _split(path, _read(path))
+    from fabricheck.cli.main import COMMANDS, load_command
+
+    known = {name: _options_of(load_command(name)) for name in COMMANDS}
+    shared, tables = _split(path, _read(path), known)
     own = _options_of(ctx.command)
-    settings = {**shared, **tables.get(ctx.command.name or "", {})}
-    ctx.default_map = {
-        str(own[key].name): _convert(path, own[key], item, ctx)
-        for key, item in settings.items()
+    # `topology = "fabric.txt"` is meant for check, and must not stop inject, whose --topology is a choice.
+    meant = {
+        key: item
+        for key, item in shared.items()
         if key in own
+        and (
+            _fits(own[key], item, ctx)
+            or not any(_fits(options[key], item, ctx) for options in known.values() if key in options)
+        )
     }
+    settings = {**meant, **tables.get(ctx.command.name or "", {})}
+    ctx.default_map = {
+        str(own[key].name): _convert(path, own[key], item, ctx) for key, item in settings.items()
+    }
+
+
+def _fits(option: click.Option, item: Any, ctx: click.Context) -> bool:
+    try:
+        _convert(DEFAULT_FILE, option, item, ctx)
+    except InputError:
+        return False
+    return True
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -57,18 +76,17 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}") from error
 
 
-def _split(path: Path, content: dict[str, Any]) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+def _split(
+    path: Path, content: dict[str, Any], known: dict[str, dict[str, click.Option]]
+) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
     """The shared keys and the commands' tables, with every key known."""
-    from fabricheck.cli.main import COMMANDS, load_command
-
-    known = {name: _options_of(load_command(name)) for name in COMMANDS}
     every_key = {key for options in known.values() for key in options}
     shared, tables = {}, {}
     for name, item in content.items():
-        if isinstance(item, dict) and name in COMMANDS:
+        if isinstance(item, dict) and name in known:
             tables[name] = {_known(path, key, known[name], f" in [{name}]"): one for key, one in item.items()}
         else:
-            shared[_known(path, name, every_key | set(COMMANDS if isinstance(item, dict) else ()), "")] = item
+            shared[_known(path, name, every_key | set(known if isinstance(item, dict) else ()), "")] = item
     return shared, tables
 
 

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 import click
+from click.core import ParameterSource
 
 from fabricheck.cli.common import build, finish, options_from, print_json, progress
 from fabricheck.model.codec import document, encode, field_types
+from fabricheck.model.errors import InputError
 from fabricheck.runners.kubernetes.options import KubernetesOptions
 from fabricheck.runners.slurm.options import SlurmOptions
 from fabricheck.runners.target import Target
@@ -43,11 +45,22 @@ def runner_options(function: F) -> F:
 
 def check_options(values: Mapping[str, Any]) -> CheckOptions:
     """From a command's keyword arguments. What the command does not offer keeps its default."""
+    _refuse_options_of_other_runners(values["on"])
     kinds = field_types(CheckOptions).items()
     parts: dict[str, Any] = {
         name: build(cast(type, kind), values) for name, kind in kinds if dataclasses.is_dataclass(kind)
     }
     return build(CheckOptions, values, out=values["out"], **parts)
+
+
+def _refuse_options_of_other_runners(on: str) -> None:
+    """`--partition` without `--on slurm` would test the login node, and pass."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        runner = getattr(option, "section", "").lower()
+        typed = context.get_parameter_source(str(option.name)) is ParameterSource.COMMANDLINE
+        if typed and runner in ("slurm", "kubernetes") and runner != on:
+            raise InputError(f"{option.opts[0]} needs --on {runner}")
 
 
 def carry_out(

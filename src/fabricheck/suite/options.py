@@ -29,7 +29,9 @@ SuiteName = Literal["all", "environment", "scheduler", "node", "collectives", "m
 class CheckOptions:
     suites: tuple[SuiteName, ...] = option(
         (),
-        "Suites to run, separated by commas.  [default: all that apply; monitoring once it is configured]",
+        "Suites to run, separated by commas: environment, scheduler, node, collectives, moe, training, "
+        "monitoring, or all.  [default: all that apply]",
+        metavar="A,B",
         flag="--suite",
         commas=True,
     )
