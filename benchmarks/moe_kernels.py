@@ -61,7 +61,7 @@ def report(kernels, tokens, dtype, rate):
         steps.pack(layer.rows, layer.slots, layer.outbox, labels)
 
     route_us, pack_us, combine_us = graphed_us(route), graphed_us(pack), graphed_us(layer.combine)
-    pack_share = layer.rows.nbytes * (1 + case.top_k) / pack_us / rate
+    pack_share = (layer.rows.nbytes + labels.nbytes + layer.outbox.nbytes) / pack_us / rate
     combine_share = layer.output.nbytes * (1 + case.top_k) / combine_us / rate
     print(
         f"{kernels.name:8}{tokens:7}{dtype:>6}{route_us:9.1f}{pack_us:9.1f}{pack_share:8.1%}"

@@ -2,11 +2,17 @@
 
 import json
 import os
+from unittest.mock import MagicMock
 
 import pytest
 
+from fabricheck.model.benchmarks import MoeOptions, SweepOptions
 from fabricheck.model.measurements import COLLECTIVES, MOE_OPS
-from tests.support import doc_commands
+from fabricheck.model.plan import Shape
+from fabricheck.runners.target import Target
+from fabricheck.suite import collectives
+from fabricheck.suite.options import CheckOptions
+from tests.support import doc_commands, ids, run_check
 
 QUICK = ("--iterations", 2)
 SMALL_SWEEP = ("--min-bytes", "1K", "--max-bytes", "2M", "--step-factor", 2048)
@@ -28,7 +34,7 @@ def spoil(dist, name, position, before):
     real = getattr(dist, name)
 
     def change(tensor):
-        if dist.get_rank() == 1 and tensor.numel() > 8:
+        if dist.get_rank() == 1 and tensor.numel():
             tensor.view(-1)[:1].add_(1)
 
     def call(*arguments, **options):
@@ -108,11 +114,6 @@ def test_moe_counts_bytes_as_pplx_kernels_does(run):
 
 
 def test_data_parallel_groups_across_hosts(tmp_path):
-    from fabricheck.model.benchmarks import MoeOptions, SweepOptions
-    from fabricheck.runners.target import Target
-    from fabricheck.suite.options import CheckOptions
-    from tests.support import ids, run_check
-
     moe = MoeOptions(9, 3, 200, (1, 21), dp_size=2, in_dtype="bf16", splits="padded", copies="per-rank")
     target = Target(cpu=True, ranks_per_node=2)
     options = CheckOptions(("moe",), target=target, moe=moe, sweep=SweepOptions(iterations=1))
@@ -123,6 +124,13 @@ def test_data_parallel_groups_across_hosts(tmp_path):
     assert dispatch.bytes == 21 * 3 * 100 * 2
     assert (dispatch.moe.wire_bytes, dispatch.moe.off_host_bytes) == (3 * 11 * row, 2 * 11 * row)
     assert (combine.moe.wire_bytes, combine.moe.off_host_bytes) == (4 * 11 * reply, 2 * 11 * reply)
+
+
+@pytest.mark.parametrize(("hosts", "algorithm"), [(("a",), None), (("a", "b"), "Ring")])
+def test_gpus_on_several_hosts_default_to_a_ring(hosts, algorithm):
+    run = MagicMock(options=CheckOptions(), hosts=hosts, shape=Shape(8 * len(hosts), 8, True, None))
+    collectives.collect(run)
+    assert run.on_ranks.call_args.kwargs["env_defaults"].get("NCCL_ALGO") == algorithm
 
 
 @ON_EACH_BACKEND

@@ -95,9 +95,9 @@ def _right_sweeps(measured: Sequence[Measurement]) -> dict[str, list[Measurement
     }
 
 
-def _cut_short(evidence: Evidence, kind: str, measured: Sequence[Measurement]) -> str | None:
+def _cut_short(evidence: Evidence, kind: str, measured: Sequence[Measurement]) -> str:
     if all(step.ok for step in evidence.steps if step.kind == kind):
-        return None
+        return ""
     if not measured:
         return "stopped before its first result"
     return f"stopped after {count(len(measured), 'result')}; the last was {_name(measured[-1])}"

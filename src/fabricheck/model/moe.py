@@ -117,8 +117,8 @@ def plan_cases(options: MoeOptions, shape: Shape, *, shared_gpus: bool = False) 
     token_counts = options.tokens or (_TOKENS if shape.on_gpu and not shared_gpus else _FEWER_TOKENS)
     settings = (options.dp_size, options.in_dtype, options.routing, options.splits, options.copies)
     cases = [
-        MoeCase(shape.ranks, *model, tokens, *settings)
-        for model in _models(options, shape.ranks)
+        MoeCase(shape.ranks, experts, top_k, hidden, tokens, *settings)
+        for experts, top_k, hidden in _models(options, shape.ranks)
         for tokens in sorted(set(token_counts))
     ]
     for case in cases:

@@ -82,8 +82,9 @@ def assert_is_an_moe_layer(layers):
         (3, 7, 5, 131, 37, 1, "fp8", "skewed"),
         (4, 600, 3, 4099, 1, 2, "bf16", "uniform"),  # empty experts, and ranks with nothing to send
         (2, 256, 8, 7168, 19, 1, "fp8", "skewed"),
+        (2, 6, 3, 20, 2051, 1, "bf16", "uniform"),
     ],
-    ids=["least", "odd", "empty", "large"],
+    ids=["least", "odd", "empty", "wide", "many"],
 )
 def test_combined_tokens_match_the_reference(build, shape, splits, copies):
     assert_is_an_moe_layer(build(MoeCase(*shape, splits, copies)))

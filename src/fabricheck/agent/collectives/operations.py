@@ -92,12 +92,14 @@ def _broadcast(setup: Setup) -> Operation:
 
 
 def _send_recv(setup: Setup) -> Operation:
-    if setup.world == 1:
-        return _all_to_all(setup)  # the only way to send to oneself that every backend has
     following, previous = (setup.rank + 1) % setup.world, (setup.rank - 1) % setup.world
-    pair = [dist.P2POp(dist.isend, setup.source, following), dist.P2POp(dist.irecv, setup.target, previous)]
+    if setup.world == 1:  # the only way to send to oneself that every backend has
+        call: Call = partial(dist.all_to_all_single, setup.target, setup.source, [setup.part], [setup.part])
+    else:
+        send = dist.P2POp(dist.isend, setup.source, following)
+        call = partial(transfer, [send, dist.P2POp(dist.irecv, setup.target, previous)])
     sent, expected = Pattern([setup.salt + setup.rank]), Pattern([setup.salt + previous])
-    return Operation(partial(transfer, pair), setup.source, sent, setup.target, expected, [previous])
+    return Operation(call, setup.source, sent, setup.target, expected, [previous])
 
 
 def transfer(messages: list[dist.P2POp]) -> None:

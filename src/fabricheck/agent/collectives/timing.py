@@ -65,7 +65,7 @@ class Timer:
             seconds = self._by_events(call, batch, samples, pilot_s)
         else:
             with captured(call, batch) as replay:
-                seconds = self._by_events(replay, 1, samples, pilot_s)
+                seconds = self._by_events(replay, 1, samples, pilot_s * batch)
         times_us = [sample / batch * 1e6 for sample in seconds]
         spread_us = statistics.stdev(times_us) if samples > 1 else 0.0
         time_us = max(statistics.fmean(times_us), _SHORTEST_US)

@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs, allow-untyped-calls, allow-untyped-decorators
+# mypy: disable-error-code="no-untyped-def, no-untyped-call, untyped-decorator"
 """The steps of `kernels.Steps` as Triton kernels.
 
 Widths and strides are compile-time constants: the compiler then knows that rows are aligned and moves 16
@@ -12,7 +12,8 @@ import triton
 import triton.language as tl
 
 _ROUTE_CHOICES = 128  # for each program
-_PACK_WORDS, _PACK_WARPS = 1024, 4
+_PACK_FEW, _PACK_MANY = (1, 1024, 4), (8, 4096, 16)  # rows, words and warps for each program
+_MANY_ROWS = 2048
 _COMBINE_VALUES, _COMBINE_WARPS = 1024, 4
 
 
@@ -46,10 +47,12 @@ def pack(
         return
     words, choices = rows.shape[1], slots.shape[1]
     label_words = 0 if labels is None else labels.shape[2]
-    _pack[(len(rows) * triton.cdiv(words + label_words, _PACK_WORDS),)](
-        *(rows, slots, target, rows if labels is None else labels, len(target)),
-        *(words, label_words, rows.stride(0), target.stride(0), choices, _PACK_WORDS),
-        num_warps=_PACK_WARPS,
+    lines, block, warps = _PACK_MANY if len(rows) >= _MANY_ROWS else _PACK_FEW
+    _pack[(triton.cdiv(len(rows), lines) * triton.cdiv(words, block),)](
+        *(rows, slots, target, rows if labels is None else labels, len(rows), len(target)),
+        *(words, rows.stride(0), target.stride(0), choices),
+        *(label_words, triton.next_power_of_2(max(1, choices * label_words)), lines, block),
+        num_warps=warps,
     )
 
 
@@ -147,33 +150,41 @@ def _close_up(
     tl.store(slots + at, slot + before, mask=slot >= 0)
 
 
-@triton.jit(do_not_specialize=["target_rows"])
+@triton.jit(do_not_specialize=["lines", "target_rows"])
 def _pack(
     rows,
     slots,
     target,
     labels,
+    lines,
     target_rows,
     WORDS: tl.constexpr,
-    LABEL_WORDS: tl.constexpr,
     ROW_STRIDE: tl.constexpr,
     TARGET_STRIDE: tl.constexpr,
     CHOICES: tl.constexpr,
+    LABEL_WORDS: tl.constexpr,
+    LABEL_BLOCK: tl.constexpr,
+    LINES: tl.constexpr,
     BLOCK: tl.constexpr,
 ):
-    """Read a piece of a row once, and write it to all of its slots."""
-    pieces = (WORDS + LABEL_WORDS + BLOCK - 1) // BLOCK
-    line, piece = (tl.program_id(0) // pieces).to(tl.int64), tl.program_id(0) % pieces
-    word = piece * BLOCK + tl.arange(0, BLOCK)
-    in_row = word < WORDS + LABEL_WORDS
-    data = tl.load(rows + line * ROW_STRIDE + word, mask=word < WORDS)
+    """Read a piece of some rows once, and write it to all of their slots."""
+    pieces = (WORDS + BLOCK - 1) // BLOCK
+    piece = tl.program_id(0) % pieces
+    line = ((tl.program_id(0) // pieces).to(tl.int64) * LINES + tl.arange(0, LINES))[:, None]
+    word = (piece * BLOCK + tl.arange(0, BLOCK))[None, :]
+    data = tl.load(rows + line * ROW_STRIDE + word, mask=(line < lines) & (word < WORDS))
     for choice in tl.static_range(CHOICES):
-        slot = tl.load(slots + line * CHOICES + choice)
-        used = in_row & (slot >= 0) & (slot < target_rows)
-        if LABEL_WORDS > 0:
-            label = labels + (line * CHOICES + choice) * LABEL_WORDS + (word - WORDS)
-            data = tl.load(label, mask=used & (word >= WORDS), other=data)
-        tl.store(target + slot.to(tl.int64) * TARGET_STRIDE + word, data, mask=used)
+        slot = tl.load(slots + line * CHOICES + choice, mask=line < lines, other=-1).to(tl.int64)
+        used = (slot >= 0) & (slot < target_rows)
+        tl.store(target + slot * TARGET_STRIDE + word, data, mask=used & (word < WORDS), cache_modifier=".cs")
+    if LABEL_WORDS > 0:  # noqa: SIM102 (the outer test is made by the compiler)
+        if piece == pieces - 1:
+            index = tl.arange(0, LABEL_BLOCK)[None, :]  # over all of a row's labels
+            exists = (line < lines) & (index < CHOICES * LABEL_WORDS)
+            text = tl.load(labels + line * (CHOICES * LABEL_WORDS) + index, mask=exists)
+            home = tl.load(slots + line * CHOICES + index // LABEL_WORDS, mask=exists, other=-1).to(tl.int64)
+            at = home * TARGET_STRIDE + WORDS + index % LABEL_WORDS
+            tl.store(target + at, text, mask=(home >= 0) & (home < target_rows), cache_modifier=".cs")
 
 
 @triton.jit(do_not_specialize=["source_rows"])
