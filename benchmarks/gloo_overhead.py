@@ -28,6 +28,8 @@ from fabricheck.model.sweeps import plan_pace
 
 RANKS = 2
 SIZES = (2**20, 2**22, 2**24)
+ALL_GATHER = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
+REDUCE_SCATTER = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
 
 
 def bare_call(op, size, rank):
@@ -41,8 +43,8 @@ def bare_call(op, size, rank):
 
     return {
         "all-reduce": lambda: dist.all_reduce(target),
-        "all-gather": lambda: dist.all_gather_single(target, part),
-        "reduce-scatter": lambda: dist.reduce_scatter_single(part, target),
+        "all-gather": lambda: ALL_GATHER(target, part),
+        "reduce-scatter": lambda: REDUCE_SCATTER(part, target),
         "all-to-all": lambda: dist.all_to_all_single(target, source),
         "broadcast": lambda: dist.broadcast(target, 0),
         "send-recv": send_recv,
