@@ -61,6 +61,13 @@ NCCL_WARNINGS = [
     ("Call to ibv_reg_mr_iova2 failed with error Cannot allocate memory", "nccl.memlock", "ulimit -l"),
     ("Call to ibv_create_cq failed with error Cannot allocate memory", "nccl.memlock", "ulimit -l"),
     ("Call to ibv_reg_mr failed with error Bad address", "nccl.registration-failed", "peermem"),
+    ("NET/OFI Request 0x7f completed with error. RC: 5. Error: 1", "nccl.libfabric-error", "died"),
+    (
+        "NET/OFI Unable to register memory (type = 2) for device 1. RC: -22",
+        "nccl.registration-failed",
+        "peer",
+    ),
+    ("NET/OFI Unable to register memory. RC: -12, Error: Cannot allocate memory", "nccl.memlock", "ulimit"),
     ("Call to posix_fallocate failed : No space left on device", "nccl.shared-memory", "/dev/shm"),
     (
         "Error while creating shared memory segment nccl-shm-recv-1 (size 9637888)",
@@ -136,6 +143,19 @@ OTHER_ERRORS = [
     ("failed (exitcode: 1) local_rank: 0 (pid: 100) of binary: python", "job.rank-exited", "traceback"),
     ("srun: error: gpu1: task 1: Segmentation fault", "job.rank-killed", "native code"),
     ("[rank1]: ValueError: the batch is empty", "job.exception", "traceback"),
+    ("Fatal Python error: Bus error", "job.rank-killed", "/dev/shm"),
+    ("*** SIGSEGV received at time=1 on cpu 2 ***", "job.rank-killed", "native code"),
+    ("run.sh: line 9:  4711 Killed  python train.py", "job.rank-killed", "killer"),
+    ("traceback : Signal 9 (SIGKILL) received by PID 4711", "job.rank-exited", "traceback"),
+    ("YOUR APPLICATION TERMINATED WITH THE EXIT STRING: Killed (signal 9)", "job.rank-killed", "killer"),
+    ("[launch.py:1] ['train.py'] exits with return code = 1", "job.rank-exited", "traceback"),
+    (
+        "mpirun detected that one or more processes exited with non-zero status",
+        "job.rank-exited",
+        "traceback",
+    ),
+    ("XlaRuntimeError: NCCL operation ncclGroupEnd() failed: invalid usage", "nccl.failed", "NCCL_DEBUG"),
+    ("ncclAllReduce failed: unhandled system error", "nccl.failed", "NCCL_DEBUG"),
 ]
 CASES = [(warn("gpu0", line), *rest) for line, *rest in NCCL_WARNINGS] + OTHER_ERRORS
 
@@ -262,6 +282,10 @@ def test_retries_and_harmless_events_are_no_errors(tmp_path):
         "starting the async event loop",
         "NCCL error handling is enabled",
         '"OOMKilled": false',
+        "run.sh: line 9:  4711 Killed  nvidia-smi dmon",
+        "Caught signal 10 (checkpoint), saving",
+        warn("gpu0", "[Service thread] Accept failed Resource temporarily unavailable"),
+        warn("gpu0", "[Proxy Service 0] Failed to execute operation Close from rank 0, retcode 3"),
         "Connection closed by peer while downloading the tokenizer",
         "[W socket.cpp:426] [c10d] The server socket has failed to bind to [::]:1 (Address already in use).",
     ],
@@ -275,3 +299,36 @@ def test_an_unknown_warning_is_a_warning_until_the_job_fails(tmp_path):
     assert [(f.id, f.level) for f in problems(explained(tmp_path, text))] == [("nccl.warning", "warn")]
     [finding] = problems(explained(tmp_path, text + "ncclSystemError: System call failed\n"))
     assert finding.level == "fail" and "something new" in finding.message
+
+
+def test_an_unknown_warning_that_the_job_is_not_seen_to_survive_is_undecided(tmp_path):
+    assert explained(tmp_path, warn("gpu0", "something new")).verdict == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("line", "id"),
+    [
+        ("[gpu1:100  :0:107] Caught signal 11 (Segmentation fault: address not mapped)", "job.rank-killed"),
+        ("[gpu1:00100] Signal: Segmentation fault (11)", "job.rank-killed"),
+        ("gpu1: [ERROR] [launch.py:1] ['train.py'] exits with return code = -9", "job.rank-killed"),
+        ("(Worker pid=100) gpu1: *** SIGBUS received at time=1 on cpu 2 ***", "job.rank-killed"),
+        ("gpu1.cluster: rank 1 died from signal 11", "job.rank-killed"),
+        (
+            "slurmstepd: error: Detected 1 oom_kill event\nsrun: error: gpu1: task 1: Out Of Memory",
+            "job.out-of-memory",
+        ),
+        (
+            "gpu1:100:109 [0] int poll(endpoint_t*, std::size_t):88 NCCL WARN NET/OFI Unresponsive receiver",
+            "nccl.efa-unreachable",
+        ),
+    ],
+)
+def test_a_death_is_put_on_its_host(tmp_path, line, id):
+    echo = warn("gpu0", "socketProgress: Connection closed by remote peer gpu1<1>")
+    [finding] = problems(explained(tmp_path, job(3) + echo + line))
+    assert finding.id == id and finding.subject.endswith("gpu1")
+
+
+def test_the_peer_is_not_blamed_alone_when_the_writer_is_unknown(tmp_path):
+    [finding] = problems(explained(tmp_path, spellings(12, "")[1]))
+    assert "the host that logged this may be at fault" in finding.message

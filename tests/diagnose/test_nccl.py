@@ -181,3 +181,29 @@ def test_a_job_on_fewer_hosts_than_expected_fails(tmp_path):
 def test_lines_that_prove_nothing_are_no_pass(tmp_path):
     explanation = explained(tmp_path, info("gpu0", "AllReduce: opCount 1 sendbuff 0x7f count 8"))
     assert [finding.id for finding in problems(explanation)] == ["log.inconclusive"]
+
+
+@pytest.mark.parametrize("network", ["Libfabric", "AWS Libfabric"])
+@pytest.mark.parametrize(("provider", "verdict"), [("efa", "pass"), ("cxi", "pass"), ("tcp;ofi_rxm", "fail")])
+def test_libfabric_is_rdma_only_if_its_provider_is(tmp_path, network, provider, verdict):
+    text = job(network=network, lines=[f"NET/OFI Selected provider is {provider} (found 1 nics)"])
+    explanation = explained(tmp_path, text, require_rdma=True)
+    assert explanation.verdict == verdict
+    assert is_rdma_network(explanation.hosts[0].transports[0]) == (verdict == "pass")
+    assert all(f.id == "nccl.socket-fallback" and "fi_info" in f.fix for f in problems(explanation))
+
+
+def test_a_plugin_that_did_not_start_matters_only_if_nothing_took_its_place(tmp_path):
+    gave_up = warn("gpu0", "NET/OFI aws-ofi-nccl initialization failed")
+    assert explained(tmp_path, gave_up + job()).verdict == "pass"
+    [fallback] = problems(explained(tmp_path, gave_up + job(network="Socket")))
+    assert "initialization failed" in fallback.message and "fi_info" in fallback.fix
+    assert [f.id for f in problems(explained(tmp_path, gave_up))] == [
+        "log.inconclusive",
+        "nccl.plugin-failed",
+    ]
+
+
+def test_a_file_is_not_listed_among_the_hosts(tmp_path):
+    text = job() + "[W socket.cpp:1] [c10d] The client socket has failed to connect\n"
+    assert {finding.subject for finding in explained(tmp_path, text).findings} == {"gpu0, gpu1"}

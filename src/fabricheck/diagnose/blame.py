@@ -52,7 +52,7 @@ def blame(alike: list[Sighted], processes: Sequence[NcclProcess], addresses: Add
     kind = alike[0].symptom.kind
     if kind in TIMEOUTS and (found := _straggler(alike, processes)):
         return found
-    links = [_ends(one, addresses) for one in alike]
+    links = [ends for one in alike if (ends := _ends(one, addresses))]
     if kind in _ABOUT_THE_PEER and (found := _silent(alike, processes, addresses)):
         return found
     hosts = sorted({host for ends in links for host in ends}, key=natural)
@@ -66,6 +66,14 @@ def blame(alike: list[Sighted], processes: Sequence[NcclProcess], addresses: Add
         return Blame(
             " and ".join(_part(host, links) for host in common),
             f"Every such error is between {common[0]} and {common[1]}; either end may be at fault.",
+        )
+    if (
+        common
+        and not any(one.process.host for one in alike)
+        and len({one.process.label for one in alike}) == 1
+    ):
+        return Blame(
+            common[0], f"{common[0]} is the peer; the host that logged this may be at fault instead."
         )
     if common:
         part, others = _part(common[0], links), len(hosts) - 1

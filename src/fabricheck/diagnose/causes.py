@@ -161,6 +161,15 @@ MEANINGS: dict[str, Meaning] = {
         ),
         Cause("The instances are in different subnets or zones", "`aws ec2 describe-instances`"),
     ),
+    "nccl.libfabric-error": _means(
+        Depth.EITHER,
+        "a transfer through Libfabric (EFA, Slingshot) failed",
+        _PEER_DIED,
+        Cause(
+            "The adapter or the path to the peer failed; on EFA, often the security group",
+            "rerun with FI_LOG_LEVEL=warn, and `fi_pingpong -p <provider>` between the two hosts",
+        ),
+    ),
     "nccl.memlock": _means(
         Depth.ROOT,
         "memory could not be pinned for RDMA",

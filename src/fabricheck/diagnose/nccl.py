@@ -9,10 +9,16 @@ from fabricheck.model.findings import Finding
 from fabricheck.model.nccl import NcclProcess, is_rdma_network, is_socket_network
 from fabricheck.model.wording import count, listing, natural
 
+_NO_PROVIDER = (
+    "Libfabric found no adapter: run `fi_info -p efa` (or `-p cxi`) where the job runs, and give the "
+    "container the devices (vpc.amazonaws.com/efa on Kubernetes)."
+)
 _WHY_SOCKETS = {
+    "nccl.tcp-provider": _NO_PROVIDER,
     "nccl.no-verbs-library": "The image has no verbs library: install libibverbs1 and ibverbs-providers.",
     "nccl.device-unopenable": "The adapter is listed but cannot be opened: give the container access to "
     "/dev/infiniband (--device, or an RDMA resource on Kubernetes) and IPC_LOCK.",
+    "nccl.plugin-failed": f"{_NO_PROVIDER} On InfiniBand or RoCE, run `fabricheck detect` there instead.",
 }
 _GPUDIRECT_FIX = (
     "Causes, likeliest first:\n"
@@ -39,12 +45,15 @@ def judge_processes(
     yield from first_errors(processes, cause_known=cause_known)
     yield from _disagreements(processes)
     yield from _sockets(processes, require_rdma, rdma_hosts, rdma_disabled)
+    yield from _failed_plugin(processes)
     yield from _other_transports(processes, require_rdma)
     yield from _gpudirect(processes)
 
 
 def hosts_of(processes: Iterable[NcclProcess]) -> list[str]:
-    return sorted({process.host or process.label for process in processes}, key=natural)
+    """Lines of no known host are most likely from one of the others, and add none."""
+    names = {(process.host, process.label) for process in processes}
+    return sorted({host for host, _ in names if host} or {label for _, label in names}, key=natural)
 
 
 def crosses_hosts(processes: Sequence[NcclProcess]) -> bool | None:
@@ -140,21 +149,37 @@ def _fallback(fallen: list[NcclProcess], clause: str, *, certain: bool) -> Findi
         "nccl.socket-fallback",
         subject=listing(hosts_of(fallen), 3),
         message="\n".join((f"NCCL used TCP sockets{over}{clause}", *map(str, quotes))),
-        fix=_WHY_SOCKETS.get(clue.kind if clue else "") or _socket_fix(witness.settings),
+        fix=_socket_fix(witness.settings, clue.kind if clue else ""),
     )
 
 
-def _socket_fix(settings: dict[str, str]) -> str:
+def _socket_fix(settings: dict[str, str], clue: str) -> str:
+    if clue in _WHY_SOCKETS and clue != "nccl.plugin-failed":  # images carry that plugin to any network
+        return _WHY_SOCKETS[clue]
     if settings.get("NCCL_IB_DISABLE", "0") != "0":
         return f"NCCL_IB_DISABLE={settings['NCCL_IB_DISABLE']} turns RDMA off: unset it."
     if is_socket_network(settings.get("NCCL_NET")):
         return "NCCL_NET=Socket turns RDMA off: unset it."
     if "NCCL_IB_HCA" in settings:
         return f"NCCL_IB_HCA={settings['NCCL_IB_HCA']} matches no active port: see `fabricheck detect`."
-    return (
+    return _WHY_SOCKETS.get(clue) or (
         "Run `fabricheck detect` where the job runs: it says whether adapters, /dev/infiniband "
         "or the verbs library are missing."
     )
+
+
+def _failed_plugin(processes: Sequence[NcclProcess]) -> Iterator[Finding]:
+    """Under NCCL_DEBUG=WARN, this is the only sign that EFA was given up."""
+    unnamed = (process for process in processes if not process.network)
+    failed = [(p, notice) for p in unnamed for notice in p.notices if notice.kind == "nccl.plugin-failed"]
+    if failed:
+        yield Finding.warn(
+            "nccl.plugin-failed",
+            subject=listing(hosts_of(process for process, _ in failed), 3),
+            message="the Libfabric plugin did not start, so NCCL used sockets unless it found InfiniBand "
+            f"or RoCE\n{failed[0][1].quote}",
+            fix=f"Rerun with NCCL_DEBUG=INFO to see the network. {_NO_PROVIDER}",
+        )
 
 
 def _other_transports(processes: Sequence[NcclProcess], required: bool) -> Iterator[Finding]:

@@ -15,7 +15,8 @@ from fabricheck.model.redaction import Redactor
 LONGEST_LINE = 2000
 _LONGEST_QUOTE = 400
 _MARK = re.compile(r"NCCL (INFO|WARN) ")
-_HEADER = re.compile(r"(?<![\w.])(\w[\w.-]*):(\d{1,9}):\d+ \[-?\d+\] (?:\S+:\d+ (?:\(\S*\) )?)?$")
+_PLACE = r"(?:(?!:\d+ \[).)+:\d+ (?:\(\S*\) )?"  # plugins give a whole C++ signature in place of a file
+_HEADER = re.compile(rf"(?<![\w.])(\w[\w.-]*):(\d{{1,9}}):\d+ \[-?\d+\] (?:{_PLACE})?$")
 _VERSION = re.compile(r"[NR]CCL version:? \d+\.\d+\.\d+(?:\+|\s*$)")
 # Other INFO lines may name an error without being one: RAS reports, plugin searches, retries.
 _INFO_WITH_SYMPTOMS = ("NET/", "Call to ibv", "Failed to open libibverbs", "GPU Direct RDMA")
@@ -117,7 +118,7 @@ class LogReader:
             origin, fields = split_prefix(line), dict(sighting.fields)
             quote = quote_line(source, number, origin.text)
             # A launcher's report of a death is about the process that it names, not about the writer.
-            if "signal" in fields:
+            if fields.keys() & {"host", "rank", "pid"}:
                 rank, pid = (int(fields.pop(name)) if name in fields else None for name in ("rank", "pid"))
                 origin = origin._replace(host=fields.pop("host", origin.host), rank=rank, pid=pid)
             self._stray(source, origin).add(sighting._replace(fields=fields), quote, time_of(line))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from fabricheck.formats.symptoms import Sighting
-from fabricheck.model.nccl import NcclProcess, Quote, Symptom, is_socket_network
+from fabricheck.model.nccl import OVER_TCP, NcclProcess, Quote, Symptom, is_socket_network
 from fabricheck.model.redaction import REDACTED, looks_secret
 from fabricheck.model.wording import natural
 
@@ -64,7 +64,7 @@ class ProcessLog:
         alike[key] = replace(alike[key], count=alike[key].count + 1)
 
     def freeze(self) -> NcclProcess:
-        network = self._network or min((name for name, _, _ in self._channels), default=None)
+        network = self._network_in_use()
         on_sockets = is_socket_network(network)
         devices = self._interfaces if on_sockets else self._devices
         offered = (
@@ -95,6 +95,13 @@ class ProcessLog:
             errors=self._listed(notices=False),
             notices=self._listed(notices=True),
         )
+
+    def _network_in_use(self) -> str | None:
+        """The Libfabric plugin keeps its name whichever provider it ends up with."""
+        name = self._network or min((name for name, _, _ in self._channels), default=None)
+        if ("nccl.tcp-provider", True) in self._symptoms and re.search("Libfabric|OFI", name or "OFI"):
+            return (name or "Libfabric") + OVER_TCP
+        return name
 
     def _listed(self, *, notices: bool) -> tuple[Symptom, ...]:
         groups = (alike for (_, notice), alike in self._symptoms.items() if notice == notices)

@@ -18,17 +18,25 @@ def _table(*rows: tuple[str, str]) -> list[tuple[str, re.Pattern[str]]]:
 
 _EVENT = r"(?:NET/\w+.*|Got )async (?:\w+ )?event"
 _CONNECT = r"(?:\bsocket[A-Z]\w+: |Net : ).*[cC]onnect"
+_SRUN_TASK = r"srun: error: (?P<host>[\w.-]+): tasks? (?P<rank>\d{1,9})[\d,-]*: "
 
 _NOTICES = _table(
     ("nccl.no-verbs-library", r"Failed to open libibverbs|libibverbs\.so\S*: cannot open"),
     ("nccl.device-unopenable", r"Unable to open device (?P<adapter>[\w.-]+)"),
     ("nccl.no-device", r"NET/IB ?: No device found"),
+    ("nccl.tcp-provider", r"NET/OFI Selected [pP]rovider is (?:tcp|sockets|udp)\b"),
+    (
+        "nccl.plugin-failed",
+        r"NET/OFI (?:.*initialization failed|Failed to initialize \w+ protocol|No eligible providers"
+        r"|Could not find any optimal provider|Only EFA provider|Unable to find a protocol)",
+    ),
     ("nccl.gpudirect-off", r"GPU Direct RDMA Disabled for HCA \d+ '(?P<adapter>[^']*)'"),
     ("nccl.gpudirect-far", r"GPU Direct RDMA Disabled for GPU .*\(distance (?P<distance>\w+) > "),
     ("nccl.link-event", rf"{_EVENT}.*(?:port active|client rereg|[DMy] (?:table )?change|establ)"),
     ("nccl.link-local-gid", r" qpn \d+ .*GID \d+ \(\d{2}FE/"),
     # Healthy jobs print these too: while they wait for rank 0, and when it is the first to end.
     ("torch.store-warning", r"\[W\d* .*(?:TCPStore|\[c10d\])"),
+    ("nccl.closing", r"\] Accept failed Resource temporarily|(?:progressing|execute) operation[= ]Close\b"),
     ("nccl.retrying", rf"(?:ibv_modify_qp|{_CONNECT}).*\bretrying\b"),
 )
 
@@ -45,8 +53,10 @@ ERRORS = _table(
     ("nccl.incompatible-devices", r"(?:connect|merge) incompatible devices|device is incompatible with"),
     ("nccl.wrong-connection-type", r"socket\w*: wrong type \d+ != \d+"),
     ("nccl.efa-unreachable", r"NET/OFI.*(?:Unable to insert remote address|Unreachable remote|Unresponsive)"),
+    ("nccl.libfabric-error", r"NET/OFI Request .*completed with error"),
+    ("nccl.memlock", r"NET/OFI Unable to register memory.*Cannot allocate memory"),
     ("nccl.memlock", r"(?P<call>ibv_(?:reg|create)_\w+) failed(?:.*Cannot allocate memory|\s*$)"),
-    ("nccl.registration-failed", r"ibv_reg_\w+ failed"),
+    ("nccl.registration-failed", r"ibv_reg_\w+ failed|NET/OFI Unable to register memory"),
     ("nccl.shared-memory", r"posix_fallocate failed|(?:creating|attaching to) shared memory segment"),
     ("nccl.shared-memory", r"failed to extend /dev/shm|Bus error.*shared memory"),
     ("nccl.network-unavailable", r"Error: network (?P<network>.+?) not found|initialize any NET plugin"),
@@ -60,6 +70,7 @@ ERRORS = _table(
     ("nvshmem.ibgda-failed", r"init failed for (?:remote )?transport: IBGDA"),
     ("job.no-topology-domains", r"no topology domains at level: (?P<label>[\w./-]+)"),
     ("job.out-of-memory", r"CUDA out of memory|Cuda failure.*out of memory|Failed to CUDA (?:host )?c?alloc"),
+    ("job.out-of-memory", rf"{_SRUN_TASK}Out Of Memory"),
     ("job.out-of-memory", r"error: .*(?:oom[-_]kill event|Out Of Memory)|(?:^|\s)OOMKilled(?:\s|$)"),
     ("job.time-limit", r"CANCELLED AT .* DUE TO (?P<reason>TIME LIMIT|PREEMPTION)"),
     ("job.node-failure", r"DUE TO NODE FAILURE|error: Node failure on (?P<peer>[\w.-]+)"),
@@ -98,10 +109,17 @@ ERRORS = _table(
         r"store->get\(.*got error|DistStoreError|DistNetworkError|TCPStore.*(?:Value|recv) failed",
     ),
     ("job.rank-exited", r"failed \(exitcode: [1-9]\d*\) local_rank|srun: error: .*Exited with exit code"),
-    ("nccl.internal-error", r"ncclInternalError|NCCL (?:error|failure).*internal error"),
+    ("job.rank-exited", r"\] exits with return code = [1-9]|processes exited with non-zero status"),
+    # torchrun's summary may also list the ranks that torchrun itself killed.
+    ("job.rank-exited", r"Signal \d+ \(SIG\w+\) received by PID (?P<pid>\d{1,9})"),
+    ("nccl.internal-error", r"ncclInternalError|NCCL (?:error|failure|operation).*internal error"),
     (
         "nccl.failed",
         r"nccl(?:System|Remote|UnhandledCuda)Error|ncclInvalid(?:Usage|Argument)|NCCL error(?::| in| \d)",
+    ),
+    (
+        "nccl.failed",
+        r"NCCL (?:operation .* failed|error\(\d)|(?:NCCL|nccl\w+).*unhandled (?:system|cuda) error",
     ),
     ("nccl.failed", r"[lL]ast enqueued (?:NCCL )?work: (?P<enqueued>-?\d{1,18}), last completed"),
     ("nccl.failed", r"Test NCCL failure|NCCL communicator was aborted|DistBackendError"),
@@ -124,10 +142,19 @@ _DEATHS = [
     for pattern in (
         r"failed \(exitcode: -(?P<signal>\d+)\) local_rank: (?P<local_rank>\d+) \(pid: (?P<pid>\d{1,9})\)",
         r"process (?P<rank>\d{1,9}) terminated with signal (?P<signal>\w+)",
-        r"srun: error: (?P<host>[\w.-]+): tasks? (?P<rank>\d{1,9})[\d,-]*: "
-        r"(?P<signal>Killed|Segm|Bus|Abort|Term)",
+        rf"{_SRUN_TASK}(?P<signal>Killed|Segm|Bus|Abort|Term)",
         r"process rank (?P<rank>\d{1,9}) with PID \d+ on node (?P<host>[\w.-]+) "
         r"exited on\s+signal (?P<signal>\d+)",
+        r"\] exits with return code = -(?P<signal>\d+)",  # DeepSpeed
+        r"rank (?P<rank>\d{1,9}) died from signal (?P<signal>\d+)",  # PALS
+        r"APPLICATION TERMINATED WITH THE EXIT STRING: .*\(signal (?P<signal>\d+)\)",  # MPICH
+        # A shell's word on a helper that the script itself killed is no fault.
+        r": line \d+: +(?P<pid>\d{1,9}) (?P<signal>Killed|Segm|Bus|Abort).*(?:python|torchrun|_perf)",
+        # The handlers of UCX, Open MPI, Python and Ray, in the process that crashes.
+        r"\[(?P<host>[\w.-]+):(?P<pid>\d{1,9}) *:\d+:\d+\] Caught signal (?P<signal>\d+) \(",
+        r"\[(?P<host>[\w.-]+):(?P<pid>\d{1,9})\] Signal: [\w ]+ \((?P<signal>\d+)\)",
+        r"Fatal Python error: (?P<signal>Segm|Bus|Abort)",
+        r"\*\*\* (?P<signal>SIG(?:SEGV|BUS|ABRT|ILL|FPE)) received at",
     )
 ]
 _SIGNALS = {

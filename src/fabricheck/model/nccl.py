@@ -6,16 +6,17 @@ from dataclasses import dataclass, field
 
 # Networks that move data between the GPU and the adapter without the host's TCP stack copying it.
 _RDMA_CLASS = ("ibext", "gib", "libfabric", "ofi", "efa", "fastrak", "tcpx", "ucx", "spcx", "roce", "rdma")
+OVER_TCP = " over TCP"  # added to the name of a plugin that found no adapter and carried on over sockets
 
 
 def is_rdma_network(name: str | None) -> bool:
     """Whether NCCL's name for a network (`IB`, `IBext_v8`, `AWS Libfabric`, `FasTrak`) is RDMA-class."""
     lowered = (name or "").lower()
-    return lowered == "ib" or any(part in lowered for part in _RDMA_CLASS)
+    return not is_socket_network(name) and (lowered == "ib" or any(part in lowered for part in _RDMA_CLASS))
 
 
 def is_socket_network(name: str | None) -> bool:
-    return (name or "").lower() == "socket"
+    return (name or "").lower() == "socket" or (name or "").endswith(OVER_TCP)
 
 
 @dataclass(frozen=True)

@@ -169,8 +169,14 @@ def _gaps(
         gaps.append(
             Finding.unknown("bandwidth.minimum", subject="bandwidth", message=message, fix=_WHAT_IS_READ)
         )
-    if not gaps and all(finding.level == "skip" for finding in findings):
-        message = "show no error, but neither that NCCL started nor that a test finished"
+    # An unfamiliar warning is harmless only if the job is seen to get past it.
+    in_doubt = (
+        any(finding.id in ("nccl.warning", "nccl.plugin-failed") for finding in findings)
+        and not any(finding.level in ("fail", "unknown") for finding in findings)
+        and not (logs.benchmarks or any(process.initialised for process in processes))
+    )
+    if not gaps and (in_doubt or all(finding.level == "skip" for finding in findings)):
+        message = "show no known error, but neither that NCCL started nor that a test finished"
         gaps.append(
             Finding.unknown("log.inconclusive", subject="the logs", message=message, fix=_WHAT_IS_READ)
         )
