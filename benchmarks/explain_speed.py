@@ -68,8 +68,18 @@ def restarts():
 
 
 def training():
-    """A program's own output, with nothing from NCCL."""
+    """A program's own output, with nothing from NCCL: one kind of line."""
     return map(progress, count())
+
+
+def chatter():
+    """The same with other lines between, some of which have words that errors have."""
+    others = (
+        "saving checkpoint to /data/run/iter_{:07}\n",
+        "WARNING: sample {} is too long and was cut\n",
+        "validation error rate at step {:>9}: 0.031, 0 failed\n",
+    )
+    return (progress(step) + generator.choice(others).format(step) for step in count())
 
 
 def write(path, pieces, size):
@@ -92,7 +102,7 @@ def measure(*command):
 
 
 def main(gigabytes="1", *names):
-    kinds = {kind.__name__: kind for kind in (collectives, start_up, restarts, training)}
+    kinds = {kind.__name__: kind for kind in (collectives, start_up, restarts, training, chatter)}
     print(f"{'log':12}{'lines':>12}{'grep s':>8}{'explain s':>11}{'ratio':>7}{'peak MB':>9}")
     for name in names or kinds:
         with tempfile.TemporaryDirectory() as folder:

@@ -165,3 +165,9 @@ def test_a_mangled_log_never_crashes(tmp_path, seed, capsys):
     print_explanation(explanation)
     assert json.dumps(explanation.to_json(), allow_nan=False)
     assert explanation.verdict.upper() in capsys.readouterr().out.splitlines()[-1]
+
+
+def test_lines_are_counted_through_stretches_of_one_shape(tmp_path):
+    steps = "".join(f"step {step} of the run, loss 0.{step}\n" for step in range(20_000))
+    [error] = explained(tmp_path, steps + "\n" + steps + "ncclSystemError: x\n" + steps).errors
+    assert error.quote.line == 40_002

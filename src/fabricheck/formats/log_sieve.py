@@ -29,7 +29,6 @@ _KEYWORDS = (
 )
 _MOST_COUNTED = 20_000
 _CLOCK = re.compile(r"\d\d:\d\d:\d\d[.,\d]*")
-_SHORTEST_FILLER = 16
 _EXCERPT_LINES = 2000
 _MEMORY_BYTES = 24 * 2**20  # for each of the three things that are remembered
 _ENTRY_BYTES = 150
@@ -73,7 +72,7 @@ class Sieve:
         uses = {shape: use for shape in distinct if (use := self._uses[shape])}
         in_table = in_table or any(use & _TABLE for use in uses.values())
         uses = {shape: use for shape, use in uses.items() if in_table or use != _ROW_REST}
-        self._filler = b"" if uses else shapes[len(shapes) // 2] + b"\n"
+        self._filler = b"" if uses else shapes[0] + b"\n"
         if not uses:
             return [], []
         lines = lines or block.split("\n")
@@ -83,13 +82,10 @@ class Sieve:
         return self._route(compress(count(first), useful), compress(lines, useful), filter(None, useful))
 
     def _is_idle(self, shaped: bytes) -> bool:
-        """Most of a dull block is one shape, and it is quicker to delete that than to split it up."""
-        if len(self._filler) < _SHORTEST_FILLER:
-            return False
-        rest = shaped.replace(self._filler, b"")
-        shapes = rest.split(b"\n")
-        if idle := all(self._uses.get(shape) == 0 for shape in set(shapes)):
-            self._number += (len(shaped) - len(rest)) // len(self._filler) + len(shapes) - 1
+        """A long dull stretch is often one shape, and comparing is quicker than splitting."""
+        times = len(shaped) // len(self._filler) if self._filler else 0
+        if idle := times > 0 and shaped == self._filler * times:
+            self._number += times
         return idle
 
     def _learn(self, samples: dict[bytes, str], first: int) -> None:
