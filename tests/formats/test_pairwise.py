@@ -17,6 +17,8 @@ def rows(text):
         'nodes,peak_busbw_GBs,avg_bus_bw_GBs\na[1-2],20,12.5\n"a[1,3]",,\n',
         'client,server,MB/s,status\na1,a2,"12,500",ok\nclient,server,MB/s,status\na1,a3,1,timeout\n',
         "Src,Dst,Gb S\n,,GB/s\na1,a2,12.5\na1,a3,\n",
+        "Nodes,Avg Bus Bw Gbs\na[1-2],12.5\na1 a3,\nAverage,12.5\n",
+        "src,dst,gb_s\na1,a2,12.5\na1,a3,\nTotal:,,12.5\n",
         "src,dst,speed\na1,a2,100 Gb/s\na1,a3,-\n",
         "| hosts | busbw |\n|---|---|\n| a1 a2 | 12.5 |\n| a1 a3 | n/a |\n",
     ],
@@ -47,3 +49,31 @@ def test_adapters_and_settings():
 def test_what_cannot_be_read_is_named(text, complaint):
     with pytest.raises(InputError, match=complaint):
         rows(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",a,b,c\na,,12.5,\nb,,,10\nc,,,\n",
+        "Monday\n\nGb/s;a;b;c;Mean\na;-;100;failed;100\nb;0;-;80,0;80\nc;0;0;-;\nMean;;100;80;\n",
+    ],
+)
+def test_half_a_matrix(text):
+    assert rows(text) == [("a", "b", 12.5), ("a", "c", None), ("b", "c", 10)]
+
+
+def test_a_whole_matrix_keeps_both_directions():
+    found = rows("src,a,b,c\na,900,1,2\nb,3,900,4\nc,,6,900\n")
+    assert found == [
+        ("a", "b", 1),
+        ("a", "c", 2),
+        ("b", "a", 3),
+        ("b", "c", 4),
+        ("c", "a", None),
+        ("c", "b", 6),
+    ]
+
+
+def test_a_matrix_that_is_cut_short_invents_no_failures():
+    found = rows("GB/s,node1,node2,node3\nnode1,,1,2\nnode2,3")
+    assert found == [("node1", "node2", 1), ("node1", "node3", 2), ("node2", "node1", 3)]

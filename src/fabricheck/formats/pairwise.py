@@ -6,8 +6,10 @@ import csv
 import io
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice, pairwise
+from operator import itemgetter
 
 from fabricheck.formats.hostlist import expand
 from fabricheck.model.errors import InputError
@@ -40,8 +42,12 @@ _SETTINGS = (
 _NO_RESULT = {"", "-", "--", "na", "n/a", "#n/a", "nan", "null", "none", "x"}
 _FAILURE = re.compile(r"fail|err|time.?(d.)?out|hang|hung|abort|crash")
 _NUMBER = re.compile(r"(\d[\d.,' ]*(?:e[-+]?\d+)?|[.,]\d+) ?([gm]i?b(?:it)?(?:/s|ps))?")
+_SUMMARY = re.compile(r"(grand |sub)?total|sum|average|avg|mean|median|min(imum)?|max(imum)?")
 _MOST_TITLE_ROWS = 30
 _WANTED = "a header with `src` and `dst` (or `nodes`), and a speed such as `gb_s` or `busbw`"
+_LEAST_IN_A_MATRIX = 3
+
+_Rows = list[tuple[int, list[str]]]  # each with its line number
 
 
 @dataclass(frozen=True)
@@ -69,7 +75,8 @@ def read_pairwise(text: str, source: str) -> list[Reading]:
             if len(row) <= last:
                 raise ValueError(f"has only {len(row)} cells; is the file cut short?")
             row += [""] * (max(columns.speed, columns.status or 0) + 1 - len(row))
-            if not any(row[index] for index in columns.ends):
+            named = [row[index].lower().rstrip(":") for index in columns.ends if row[index]]
+            if not named or (len(named) == 1 and _SUMMARY.fullmatch(named[0])):
                 continue  # a row of units or totals
             src, dst = _ends(row, columns)
             if src != dst:
@@ -82,20 +89,44 @@ def read_pairwise(text: str, source: str) -> list[Reading]:
     return readings
 
 
-def _table(text: str, source: str) -> tuple[list[tuple[int, list[str]]], _Columns, str]:
+def _table(text: str, source: str) -> tuple[_Rows, _Columns, str]:
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
         try:
-            for line, header in rows:
-                if line > _MOST_TITLE_ROWS:
-                    break
+            top = list(islice(rows, _MOST_TITLE_ROWS))
+            if matrix := _matrix(top, rows):  # first, or hosts called node1 and node2 would pass for columns
+                return *matrix, delimiter
+            for at, (_, header) in enumerate(top, 1):
                 if columns := _columns(header):
-                    return [(n, row) for n, row in rows if _is_data(row, header)], columns, delimiter
+                    below = chain(top[at:], rows)
+                    return [(n, row) for n, row in below if _is_data(row, header)], columns, delimiter
         except csv.Error as error:
             raise InputError(f"{source}, line {reader.line_num}: {error}") from error
     first = text.strip().partition("\n")[0]
     raise InputError(f"{source} needs {_WANTED}; it starts {first!r:.100}" if first else f"{source} is empty")
+
+
+def _matrix(top: _Rows, rest: Iterable[tuple[int, list[str]]]) -> tuple[_Rows, _Columns] | None:
+    """A table with senders down its side and receivers along its top, as one row for each pair."""
+    for at, ((_, header), (_, first)) in enumerate(pairwise(top)):
+        if len(header) > _LEAST_IN_A_MATRIX and first and first[0] and first[0] == header[1] != header[2]:
+            lines = [(n, row) for n, row in chain(top[at + 1 :], rest) if _is_data(row, header)]
+            return _cells(header, lines), _Columns((0, 1), (), 2, _unit(header[0]), {}, None)
+    return None
+
+
+def _cells(header: list[str], lines: _Rows) -> _Rows:
+    place = {name: index for index, name in enumerate(header) if index and name}
+    place = {name: index for name, index in place.items() if not _SUMMARY.fullmatch(name.lower())}
+    halves: tuple[_Rows, _Rows] = ([], [])
+    for line, row in lines:
+        for dst, index in place.items():
+            if row[0] in place and dst != row[0] and index < len(row):
+                halves[index > place[row[0]]].append((line, [row[0], dst, row[index]]))
+    # A half with no speed at all was not measured: each pair was run in one direction only.
+    measured = [half for half in halves if any(re.search("[1-9]", row[2]) for _, row in half)]
+    return sorted(chain(*(measured or halves)), key=itemgetter(0))
 
 
 def _is_data(row: list[str], header: list[str]) -> bool:
@@ -122,7 +153,9 @@ def _columns(header: Sequence[str]) -> _Columns | None:
 
 
 def _unit(name: str) -> float:
-    bits = re.search(r"(?i:[gm]bit|[gm]bps)|[GM]b/?s", name) and not re.search("[GM]B", name)
+    # Bus bandwidth is in bytes by definition, so there "Gbs" is only "GBs" in title case.
+    short = "[GM]b/s" if re.search("(?i)bus.?bw", name) else "[GM]b/?s"
+    bits = re.search(f"(?i:[gm]bit|[gm]bps)|{short}", name) and not re.search("[GM]B", name)
     return (1e-3 if re.search(r"mi?b(it)?.?p?s", name.lower()) else 1.0) / (8 if bits else 1)
 
 
