@@ -92,9 +92,13 @@ class Score:
                 self.faults["named"] += 1
             elif twins == "hidden":
                 owner = part[0] == "adapter" and ("host", plant.adapters[part[1]].host) in culprits | suspects
-                self.faults[
-                    "hidden, listed" if part in uncovered | suspects or owner else "hidden, unlisted"
-                ] += 1
+                places = {
+                    "suspected": part in suspects or part in map(plant.identify, found.hidden),
+                    "in a named host": owner,
+                    "uncovered": part in uncovered,
+                    "unlisted": True,
+                }
+                self.faults["hidden, " + next(filter(places.get, places))] += 1
             elif twins:
                 excused |= twins
                 self.faults["twin, suspected" if part in suspects else "twin, unlisted"] += 1

@@ -133,3 +133,11 @@ def test_the_campaign_of_17_hosts(fabricheck, corpus):
     assert "sendrecv_perf G=4: slow" in culprit["evidence"]
     warnings = {finding["id"] for finding in result["findings"] if finding["level"] == "warn"}
     assert warnings == {"locate.failed-pairs", "locate.slow-pairs", "locate.split"}
+
+
+def test_a_fabric_that_is_slow_everywhere_is_not_said_to_run_well(fabricheck):
+    Path("slow.csv").write_text(",a,b,c\na,,12,12\nb,,,12\n")
+    done = fabricheck("locate", "--results", "slow.csv", "--expect-rate", "200")
+    assert done.exit_code == 1
+    assert "ran well" not in done.stdout
+    assert "even good pairs reach only 48% of the line rate" in done.stdout

@@ -192,6 +192,11 @@ class LocateEvidence:
         parts = [part for fault in self.faults for part in fault.suspects]
         return tuple(dict.fromkeys([*parts, *self.unconfirmed]))
 
+    @property
+    def hidden(self) -> tuple[Part, ...]:
+        """Parts that only ever ran behind a fault, so that one of their own would have read the same."""
+        return tuple(part for gap in self.gaps if gap.cause == "hidden" for part in gap.parts)
+
     def summary(self) -> Json:
         """The fields that `locate --format json` has beside the findings."""
         return {
@@ -201,7 +206,10 @@ class LocateEvidence:
                 for fault in self.faults
                 if fault.culprit
             ],
-            "suspects": [part.to_json() for part in self.suspects],
+            "suspects": [
+                *(part.to_json() for part in self.suspects),
+                *({**part.to_json(), "cause": "hidden"} for part in self.hidden),
+            ],
             "uncovered": [{**part.to_json(), "cause": gap.cause} for gap in self.gaps for part in gap.parts],
             "safe_hosts": list(self.safe_hosts),
         }

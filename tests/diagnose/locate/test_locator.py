@@ -261,3 +261,29 @@ def test_healthy_pairs_that_vary_threefold(least_slowdown, most_wrong):
         found = by_name(speed, hosts=4, least_slowdown=least_slowdown)
         wrong += names(found.culprits) != ["gpu3"] * (seed % 2)
     assert wrong <= most_wrong
+
+
+def test_a_fault_behind_a_worse_one_is_among_the_suspects(world):
+    behind = {("adapter", "gpu0005/mlx5_3"): 0.6, cable(world, "leaf-su01-r3", 5): 0.6}
+    result = world.locate({switch(world, "leaf-su01-r3"): 0.0, **behind}).summary()
+    assert [part["name"] for part in result["culprits"]] == ["leaf-su01-r3"]
+    assert {part["cause"] for part in result["suspects"]} == {"hidden"}
+    ports = [part.get("plugged_into") or part["ends"][0] for part in result["suspects"]]
+    assert sorted(ports) == [f"leaf-su01-r3:{port}" for port in range(1, 9)]
+
+
+def test_many_dead_pairs_do_not_excuse_each_other():
+    def leaf(name):
+        return (int(name[3:].partition("/")[0]) - 1) // 4
+
+    found = by_name(lambda _, a, b: 10 if leaf(a) == leaf(b) else None, hosts=16, rails=2)
+    assert (found.culprits, problems(found)) == ((), {"locate.bad-path"})
+    assert found.rounds <= 6
+
+
+def test_probes_that_fail_at_random_are_no_bad_path():
+    for seed in range(40):
+        rng = Random(seed)
+        found = by_name(lambda *_, rng=rng: None if rng.random() < 0.15 else 10, hosts=16, rails=2)
+        assert not found.faults
+        assert "locate.bad-path" not in problems(found)

@@ -20,7 +20,10 @@ _FIXES = {
 _GAPS = {
     "no-routes": ("no probe is known to have crossed them", "Give the output of dump_fts to --routes."),
     "unrouted": ("no route between these hosts uses them", ""),
-    "hidden": ("every probe through them also crossed a fault", "Repair that, and run this again."),
+    "hidden": (
+        "every probe through them also crossed a fault, which could hide one of their own",
+        "Repair that fault, and run this again.",
+    ),
     "lower-rate": ("only adapters of a lower rate than theirs crossed them", ""),
     "no-partner": ("they had no partner on another host", "Add hosts that they can reach."),
     "out-of-rounds": ("the search ended before it reached them", "Raise --max-rounds."),
@@ -41,7 +44,7 @@ def judge_located(found: LocateEvidence, criteria: Criteria) -> Iterator[Finding
         yield from (_fault(fault, found) for fault in found.faults)
         yield from map(_trouble, found.troubles)
         yield from _standard(found, criteria)
-        yield from _coverage(found)
+        yield from _coverage(found, criteria)
     elif not found.obstacle:
         message = "no round of probes was finished" if found.gaps else "there is nothing to probe"
         fix = "Give it two hosts or more that can reach each other."
@@ -172,7 +175,7 @@ def _standard(found: LocateEvidence, criteria: Criteria) -> Iterator[Finding]:
         )
 
 
-def _coverage(found: LocateEvidence) -> Iterator[Finding]:
+def _coverage(found: LocateEvidence, criteria: Criteria) -> Iterator[Finding]:
     if found.unconfirmed:
         message = f"bad so far, but not confirmed: {listing(map(label, found.unconfirmed))}"
         subject, fix = _census(_kinds(found.unconfirmed)), "Probe them with more partners or more rounds."
@@ -193,7 +196,9 @@ def _coverage(found: LocateEvidence) -> Iterator[Finding]:
     if found.cleared:
         speed = "" if found.probe == "results" else f", at {found.typical_gb_s:.3g} GB/s"
         speed += f" ±{found.noise:.0%}" if speed and found.noise >= 0.005 else ""
-        message = f"ran well{speed}; a slowdown of {found.least_slowdown:.0%} or more would have shown"
+        all_slow = any(100 * share < criteria.warn_below for _, share in found.line_rates)
+        ran = "ran no slower than their peers" if all_slow else "ran well"
+        message = f"{ran}{speed}; a slowdown of {found.least_slowdown:.0%} or more would have shown"
         yield Finding.ok("locate.sound", subject=_census(found.cleared), message=message)
 
 

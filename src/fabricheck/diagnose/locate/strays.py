@@ -75,9 +75,18 @@ class Strays:
     def _pair(self, readings: list[int], conclusive: list[int]) -> BadPair:
         explanation = self.explanation
         chance = math.prod(map(explanation.chance, conclusive))
-        proven = len(conclusive) >= LEAST_ROUNDS and chance * len(explanation.log.by_pair) < FALSE_BLAME
         loss = min(explanation.scale.losses[reading] for reading in readings)
+        luck = min(chance, self._flakiness ** len(conclusive)) if loss == FAILED else chance
+        proven = len(conclusive) >= LEAST_ROUNDS and luck * len(explanation.log.by_pair) < FALSE_BLAME
         return BadPair(explanation.log.probes[readings[0]], readings, conclusive, chance, loss, proven)
+
+    @cached_property
+    def _flakiness(self) -> float:
+        """How often a pair that can work fails. Counting dead pairs would let them excuse each other."""
+        log = self.explanation.log
+        results = ([log.speeds[one] for one in readings] for readings in log.by_pair.values())
+        working = [speed for speeds in results if any(speeds) for speed in speeds]
+        return (working.count(None) + 2) / (len(working) + 2)
 
     def _leaves(self, probe: Probe) -> tuple[int, int]:
         return self.atlas.network.leaf_of[probe.src], self.atlas.network.leaf_of[probe.dst]
