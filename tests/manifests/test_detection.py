@@ -95,7 +95,7 @@ def test_replace_hardcoded_takes_only_fixed_values(inject):
     main = container(env=fixed + kept, args=["--iface=$(GLOO_SOCKET_IFNAME)", "NVSHMEM_HCA_LIST=mlx5_0"])
     spec, notes = injected_spec(inject, template(main), "--replace-hardcoded")
     assert spec["containers"][0]["env"] == kept
-    assert "GLOO_SOCKET_IFNAME stays" in notes and "NVSHMEM_HCA_LIST is also set in a command" in notes
+    assert "GLOO_SOCKET_IFNAME stays" in notes and "NVSHMEM_HCA_LIST is also set in the command" in notes
 
 
 def test_one_config_map_for_each_namespace_and_helm_release(inject):

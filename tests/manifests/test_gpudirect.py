@@ -137,6 +137,28 @@ def test_an_ordinary_sidecar_is_converted_with_its_own_lines(fabricheck, lint):
     assert not lint(result)
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_the_comments_above_a_sidecar_move_with_it(fabricheck, newline):
+    heading = "      # Receives for the GPUs.\n      # Keep it first.\n      - name: tcpxo-daemon\n"
+    text = (DATA / "tcpxo-by-hand.yaml").read_text().replace("      - name: tcpxo-daemon\n", heading)
+    result = fabricheck("inject", "--gpudirect", "tcpxo", stdin=text.replace("\n", newline)).stdout
+    assert "initContainers:\n" + heading in result and "containers:\n      - name: main" in result
+
+
+def test_a_daemon_too_old_for_a_probe_loses_its_health_file_too(fabricheck, lint):
+    text = (DATA / "tcpxo-by-hand.yaml").read_text().replace("v1.0.20", "v1.0.10")
+    found = lint(fabricheck("inject", "--gpudirect", "tcpxo", stdin=text).stdout)
+    assert {name: one["level"] for name, one in found.items()} == {"gpudirect.daemon-too-old": "warn"}
+
+
+def test_a_partial_list_of_devices_is_completed(inject):
+    key, pod = "devices.gke.io/container.tcpxo-daemon", template()
+    whole = yaml.safe_load(shaped(inject, "tcpxo")["metadata"]["annotations"][key])
+    pod["metadata"]["annotations"] = {key: "- path: /dev/own\n- path: /dev/nvidia0\n\n"}
+    devices = yaml.safe_load(shaped(inject, "tcpxo", pod=pod)["metadata"]["annotations"][key])
+    assert devices == [{"path": "/dev/own"}, *whole]
+
+
 def test_gpudirect_takes_the_place_of_detection(inject):
     bodies, _ = inject(inject(workload())[0], "--gpudirect", "tcpxo")
     assert bodies == inject(workload(), "--gpudirect", "tcpxo")[0]

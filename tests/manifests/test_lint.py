@@ -47,7 +47,31 @@ def limits(name):
     return {"limits": {"nvidia.com/gpu": 8, name: 1}}
 
 
+def launched(kind, **fields):
+    return workload(kind, template(container(resources=None, **fields)), sound()["spec"]["template"])
+
+
+def with_init(script):
+    mounts = [{"name": "shm", "mountPath": "/shared"}]
+    return sound(spec={"initContainers": [{"name": "own", "args": [script], "volumeMounts": mounts}]})
+
+
+FALLBACK = "if [ ! -d /dev/infiniband ]; then\n  export NCCL_IB_DISABLE=1\nfi\n"
 CASES = [
+    (launched("MPIJob", args=["-x", "NCCL_IB_GID_INDEX=3"]), "warn pinned-gid"),
+    (launched("MPIJob", args=["-genv", "NCCL_IB_GID_INDEX", "3"]), "warn pinned-gid"),
+    (launched("MPIJob", args=["-x", "NCCL_IB_GID_INDEX"], env=env(NCCL_IB_GID_INDEX="3")), "warn pinned-gid"),
+    (launched("MPIJob", env=env(NCCL_IB_GID_INDEX="3")), ""),
+    (launched("Volcano Job", args=["mpiexec -env NCCL_IB_HCA mlx5_0 a"]), "warn hardcoded-adapters"),
+    (launched("JobSet", args=["NCCL_IB_GID_INDEX=3 ./monitor"]), ""),
+    (with_init('echo "export NCCL_IB_GID_INDEX=3" >> /shared/nccl-env.sh'), "warn pinned-gid"),
+    (with_init("cat > /shared/a <<E\nNCCL_IB_HCA=$(ibv_devinfo -l)\nE"), "fail malformed-list"),
+    (with_init('echo "NCCL_IB_HCA=$HCAS" > /shared/env; echo "was NCCL_IB_GID_INDEX=3" >&2'), ""),
+    (sound(args=["echo NCCL_IB_GID_INDEX=3 | tee -a /etc/nccl.conf"]), "warn pinned-gid"),
+    (sound(args=['print("NCCL_IB_HCA=" + hcas + "!")']), ""),
+    (sound(securityContext=None, args=[FALLBACK]), "warn no-ipc-lock"),
+    (sound(securityContext=None, args=["ibstat || export NCCL_IB_DISABLE=1"]), "warn no-ipc-lock"),
+    (sound(securityContext=None, args=[FALLBACK + "NCCL_IB_DISABLE=1 python a"]), ""),
     (sound(), ""),
     (sound(env=env(NCCL_IB_HCA="=mlx5_0,mlx5_1")), "warn hardcoded-adapters"),
     (sound(env=env(NCCL_IB_HCA="mlx5_0,mlx5_1")), "warn hardcoded-adapters, warn ambiguous-prefix"),
@@ -145,6 +169,23 @@ def test_other_files_are_taken_into_account(fabricheck, tmp_path):
     result = fabricheck("lint", tmp_path)
     assert "cluster.yaml:5: NCCL_IB_GID_INDEX=3" in result.stdout and "needs daemon v1.0.17" in result.stdout
     assert result.exit_code == 1 and result.stdout.endswith("FAIL: 1 pod template with GPUs in 2 files\n")
+
+
+def test_mounted_scripts_and_settings_are_read(lint):
+    files = {"run.sh": "set -e\nexport NCCL_IB_GID_INDEX=3\n", "notes.md": "Try NCCL_IB_HCA=mlx5_0"}
+    scripts = {"kind": "ConfigMap", "metadata": {"name": "scripts"}, "data": files}
+    body = sound(spec={"volumes": [SHM, {"name": "s", "configMap": {"name": "scripts"}}]})
+    assert not lint(scripts, body)
+    pod_specs(body)[0]["containers"][0]["volumeMounts"].append({"name": "s", "mountPath": "/s"})
+    assert list(lint(scripts, body)) == ["workload.pinned-gid"]
+
+
+def test_inject_says_what_will_override_it(inject):
+    _, notes = inject(with_init("echo NCCL_IB_HCA=$HCAS > /shared/nccl-env.sh\n" + FALLBACK))
+    assert "gives way to the manifest's own NCCL_IB_HCA" in notes and "delete that init container" in notes
+    for flags in ([], ["--gpudirect", "rdma"]):
+        _, notes = inject(launched("MPIJob", args=["-x", "NCCL_SOCKET_IFNAME=ib0"]), *flags)
+        assert "way to the manifest's own NCCL_SOCKET_IFNAME" in notes and "over ssh" in notes
 
 
 def test_warnings_fail_only_under_strict(fabricheck):

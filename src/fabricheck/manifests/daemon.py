@@ -92,6 +92,11 @@ def ensure_probe(daemon: Json) -> None:
         probe["failureThreshold"] = _PROBE_BUDGET_S // _PROBE_PERIOD_S + 1
 
 
+def remove_probe(daemon: Json) -> None:
+    daemon.pop("startupProbe", None)
+    pods.drop(daemon, "env", [one for one in pods.items(daemon, "env") if one.get("name") == HEALTH_VARIABLE])
+
+
 def probe_reads(probe: Json, health_file: Any) -> bool:
     command = " ".join(map(str, pods.items(probe, "exec", "command")))
     whole_name = rf"(?<![\w./-]){re.escape(str(health_file))}(?![\w./-])"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fabricheck.manifests import pods, profiles, releases
-from fabricheck.manifests.daemon import daemon_mode, ensure_daemon, ensure_probe, find_daemon
+from fabricheck.manifests.daemon import daemon_mode, ensure_daemon, ensure_probe, find_daemon, remove_probe
 from fabricheck.manifests.profiles import LIBRARIES
 from fabricheck.model.codec import Json
 from fabricheck.model.errors import InputError
@@ -131,9 +131,7 @@ def _add_daemon(template: Json, wanted: GpuDirect) -> tuple[str, list[str]]:
     daemon = ensure_daemon(spec, mode, tag, wanted.daemon_image)
     devices = [*_GPU_DEVICES, *(["/dev/dmabuf_import_helper"] if mode == "tcpxo" else [])]
     annotations = pods.metadata(template, "annotations")
-    annotations.setdefault(
-        f"devices.gke.io/container.{daemon.get('name')}", "".join(f"- path: {path}\n" for path in devices)
-    )
+    _grant_devices(annotations, f"devices.gke.io/container.{daemon.get('name')}", devices)
     if plugin:
         annotations[PLUGIN_ANNOTATION] = plugin
     _add_libraries(spec, daemon)
@@ -146,12 +144,22 @@ def _add_daemon(template: Json, wanted: GpuDirect) -> tuple[str, list[str]]:
     pods.add_capabilities(daemon, "NET_BIND_SERVICE")
     _keep_daemons_apart(template)
     if releases.older(tag, releases.FIRST_DAEMON_WITH_PROBE):
-        daemon.pop("startupProbe", None)
+        remove_probe(daemon)
         return plugin, [
             f"daemon {tag} writes no health file, so the workload cannot wait for it; v1.0.11 does"
         ]
     ensure_probe(daemon)
     return plugin, []
+
+
+def _grant_devices(annotations: Json, key: str, devices: list[str]) -> None:
+    """A list that lacks some is completed. A placeholder is left as it is."""
+    listed = str(annotations.get(key) or "")
+    missing = [path for path in devices if path not in re.findall(r"/dev/[\w-]+", listed)]
+    if missing and (not listed or listed.startswith("- ")):
+        annotations[key] = "\n".join(
+            [*listed.rstrip().splitlines(), *(f"- path: {one}" for one in missing), ""]
+        )
 
 
 def _versions(template: Json, wanted: GpuDirect) -> tuple[str, str | None]:

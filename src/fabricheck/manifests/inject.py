@@ -140,6 +140,7 @@ class _Injector:
             if request:
                 wrap = all(self._may_wrap(workload, container) for container in containers)
                 yield from add_gpudirect(template, request, workloads=containers, wrap=wrap)
+                yield from self._gpudirect_gaps(workload, containers)
         if chosen and self.options.placement.topology:
             yield from keep_together(workload, [template for template, _ in chosen], self.options.placement)
 
@@ -152,13 +153,24 @@ class _Injector:
             if setting.name not in DETECTABLE or is_wanted:
                 continue
             if setting.origin != "env":
-                yield f"{setting.name} is also set in a {setting.origin}, which is left for you to edit"
+                yield f"{setting.name} is also set in the {setting.origin}, which is left for you to edit"
             elif any(f"$({setting.name})" in str(part) for part in container.values()):
                 yield f"{setting.name} stays, because $({setting.name}) refers to it"
             elif setting.is_literal:
                 pods.drop(
                     container, "env", [one for one in container["env"] if one.get("name") == setting.name]
                 )
+
+    def _gpudirect_gaps(self, workload: Workload, containers: list[Json]) -> Iterator[str]:
+        settings = [setting for container in containers for setting in self._settings(workload, container)]
+        fixed = [one for one in settings if one.name in DETECTABLE and one.is_literal and one.value != "eth0"]
+        if fixed:
+            yield f"GPUDirect's settings give way to {self._own(fixed)}"
+        if workload.launchers:
+            yield (
+                "ranks that the launcher starts over ssh do not inherit the pod's variables: "
+                "pass LD_LIBRARY_PATH and the NCCL settings with mpirun -x"
+            )
 
     def _add_detection(self, workload: Workload) -> Iterator[str]:
         options = self.options.detection
@@ -178,12 +190,20 @@ class _Injector:
 
     def _overrides(self, workload: Workload, containers: list[Json]) -> Iterator[str]:
         settings = [setting for container in containers for setting in self._settings(workload, container)]
-        if names := sorted({setting.name for setting in settings if setting.name in DETECTABLE}):
-            removable = any(one.origin == "env" and one.is_literal for one in settings if one.name in names)
-            hint = "; --replace-hardcoded removes fixed values" if removable else ""
-            yield f"detection gives way to the manifest's own {', '.join(names)}{hint}"
+        if own := [setting for setting in settings if setting.name in DETECTABLE]:
+            yield f"detection gives way to {self._own(own)}"
+        if any(setting.origin == "init container" for setting in own):
+            yield "to use this detection in place of the pod's own, delete that init container and its volume"
+        if workload.launchers:
+            yield "ranks that the launcher starts over ssh get NCCL's settings, and no others"
         if len(containers) > 1:
             yield "with several GPU containers, a device plugin may give each other adapters than it detected"
+
+    def _own(self, settings: list[Setting]) -> str:
+        names = ", ".join(sorted({one.name for one in settings}))
+        is_removable = any(one.origin == "env" and one.is_literal for one in settings)
+        is_worth_a_hint = is_removable and not self.options.detection.replace_hardcoded
+        return f"the manifest's own {names}" + "; --replace-hardcoded removes fixed values" * is_worth_a_hint
 
     def _chosen(self, workload: Workload) -> list[tuple[Json, list[Json]]]:
         """The templates to act on, each with its containers."""
@@ -201,4 +221,4 @@ class _Injector:
         return self.options.wrap and not is_pasted
 
     def _settings(self, workload: Workload, container: Json) -> list[Setting]:
-        return settings_of(container, self._given, self.survey.config_maps, workload.namespace)
+        return settings_of(container, workload, self._given, self.survey.config_maps)

@@ -42,6 +42,7 @@ _WITHOUT_PODS = frozenset(
     ServiceAccount StorageClass ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding
     ValidatingWebhookConfiguration VolumeAttachment""".split()  # noqa: SIM905
 )
+_LAUNCHER = re.compile(r"\b(?:mpirun|mpiexec|horovodrun)\b")
 _HELM_ACTION = re.compile(r"\{\{-?[^{}]*(?:\.(?:Values|Release|Chart)\.|\b(?:include|tpl|toYaml) )")
 
 # The fields that we read or change, and whether each is a mapping or a list of what.
@@ -101,6 +102,21 @@ class Workload:
     @property
     def gpu_templates(self) -> list[Json]:
         return [template for template in self.templates if pods.gpu_containers(template["spec"])]
+
+    @property
+    def launchers(self) -> list[Json]:
+        """The containers, in pods without GPUs, that start the ranks in the other pods."""
+        specs = [template["spec"] for template in self.templates if not pods.gpu_containers(template["spec"])]
+        return [
+            container
+            for spec in specs
+            for container in pods.items(spec, "containers")
+            if self.kind == "MPIJob" or _LAUNCHER.search(pods.command_line(container))
+        ]
+
+    def spec_of(self, container: Json) -> Json:
+        specs: list[Json] = [template["spec"] for template in self.templates]
+        return next(spec for spec in specs if any(one is container for one in pods.all_containers(spec)))
 
 
 def objects_in(value: Any) -> Iterator[Any]:

@@ -34,8 +34,12 @@ class Splicer:
     def apply(self, changes: list[Change]) -> str:
         """`changes` lists inner collections first, which is also their order at a shared position."""
         changes = [change for change in changes if change.dropped or change.replaced or change.added]
+        blocks = [change for change in changes if not change.node.flow]
+        arriving = [value for one in blocks for entries in one.added.values() for _, value in entries]
+        arriving += [value for one in blocks for value in one.replaced.values()]
+        arriving += [item for value in arriving if isinstance(value, list) for item in value]
         for change in changes:
-            self._remember_dropped_items(change)
+            self._remember_dropped_items(change, arriving)
         for change in changes:
             (self._change_flow if change.node.flow else self._change_block)(change)
         pieces, done = [], 0
@@ -44,20 +48,33 @@ class Splicer:
             done = max(done, end)
         return "".join(pieces) + self.text[done:]
 
-    def _remember_dropped_items(self, change: Change) -> None:
+    def _remember_dropped_items(self, change: Change, arriving: list[Any]) -> None:
         """An item that turns up in another list takes its lines along, comments and all."""
         node = change.node
         if node.kind == "sequence" and not node.flow:
             starts = dashes(self.text, node)
             for index in change.dropped:
-                self._remember(node.children[index], starts[index])
+                if node.children[index].value in arriving:
+                    self._remember(node.children[index], starts[index])
 
     def _remember(self, item: Node, dash: int) -> None:
         depth = column(self.text, dash)
-        text = self.text[dash : self._line_end(item.end)]
-        if item.kind == "mapping" and not _ANCHOR_OR_ALIAS.search(text):
+        start, end = self._comments_above(dash), self._line_end(item.end)
+        if item.kind == "mapping" and not _ANCHOR_OR_ALIAS.search(self.text[dash:end]):
+            self._splices.append((start - depth, dash - depth, ""))
+            text = self.text[start:end]
             lines = re.sub(rf"\n {{0,{depth}}}", "\n", text).split("\n")[:-1]
             self._moved.append((item.value, [line.removesuffix("\r") for line in lines]))
+
+    def _comments_above(self, position: int) -> int:
+        """Where the comment lines begin that stand right above it, in its column."""
+        depth = column(self.text, position)
+        while position > depth:
+            above = self.text.rfind("\n", 0, position - depth - 1) + 1
+            if not self.text.startswith(" " * depth + "#", above):
+                break
+            position = above + depth
+        return position
 
     def _change_block(self, change: Change) -> None:
         node = change.node

@@ -50,4 +50,4 @@ class Pod:
         return f"container {container.get('name')} of {self.workload.title}"
 
     def settings(self, container: Json) -> list[Setting]:
-        return settings_of(container, self.document, self.survey.config_maps, self.workload.namespace)
+        return settings_of(container, self.workload, self.document, self.survey.config_maps)

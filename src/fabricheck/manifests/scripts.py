@@ -1,0 +1,50 @@
+"""Reading shell text for the variables that it sets. Patterns stand in for a shell's parser."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_NAME = r"(?:NCCL|GLOO|UCX|NVSHMEM)_[A-Z0-9_]+"
+_VALUE = r""""[^"\n]*"|'[^'\n]*'|[$`][^\n;]*|[^\s;&|"']*"""
+_ASSIGNMENT = re.compile(rf"(?<![\w${{])({_NAME})=({_VALUE})")
+_MPI_ASSIGNMENT = re.compile(rf"-g?env +({_NAME}) +({_VALUE})")
+_PRINTS = re.compile(r"\b(?:echo|printf|grep)\b[^;&|]*$")
+_INTO_SETTINGS = re.compile(
+    r"[^;&\n]*(?:>|\btee(?: -a)?) *[^\s>]*(?:conf|env|\.sh|rc|profile)", re.IGNORECASE
+)
+_BRANCH = re.compile(r"(?:^|[;&|(])[ \t]*(?:(if|case)|fi|esac)\b", re.MULTILINE)
+_AFTER_A_TEST = re.compile(r"\|\||\] *&&|\bthen\b")
+
+
+class Assignment(NamedTuple):
+    name: str
+    value: str
+    end: int
+    is_conditional: bool
+
+
+def assignments(script: str) -> Iterator[Assignment]:
+    """Those that it makes, and those that it writes to a file of settings; not those that it only prints."""
+    open_branches = done = 0
+    for match in uncommented(_ASSIGNMENT, script):
+        name, value, before = match[1], match[2], _line_before(match)
+        if _PRINTS.search(before) and not _INTO_SETTINGS.match(script, match.start()):
+            continue
+        if value.startswith(("'", '"')) and before.count(value[0]) % 2:
+            continue  # that quote ends a string, and the value is joined to it
+        open_branches += sum(1 if one[1] else -1 for one in _BRANCH.finditer(script, done, match.start()))
+        done = match.start()
+        is_conditional = open_branches > 0 or bool(_AFTER_A_TEST.search(before))
+        yield Assignment(name, value.strip("\"'"), match.end(), is_conditional)
+    for match in uncommented(_MPI_ASSIGNMENT, script):
+        yield Assignment(match[1], match[2].strip("\"'"), match.end(), False)
+
+
+def uncommented(pattern: re.Pattern[str], script: str) -> Iterator[re.Match[str]]:
+    return (match for match in pattern.finditer(script) if not re.search(r"(?:^|\s)#", _line_before(match)))
+
+
+def _line_before(match: re.Match[str]) -> str:
+    return match.string[match.string.rfind("\n", 0, match.start()) + 1 : match.start()]
