@@ -162,7 +162,7 @@ def _prefixes(setting: Setting) -> Iterator[Finding]:
             "workload.ambiguous-prefix",
             subject=setting.place,
             message=f"{_show(setting)} matches by prefix: {risky[0]} also {verb} {risky[0]}0 and up",
-            fix=f"Start the list with {exact}, or leave it to fabricheck inject --replace-hardcoded.",
+            fix=f"Start the list with {exact}, or leave it to {_detection(setting)}.",
         )
 
 
@@ -180,6 +180,10 @@ def _has_rdma(pod: Pod, container: Json) -> bool:
 
 def _show(setting: Setting) -> str:
     return f"{setting.name}={setting.value[:100]}"
+
+
+def _detection(setting: Setting) -> str:
+    return "fabricheck inject --replace-hardcoded" if setting.origin == "env" else "fabricheck inject"
 
 
 def _cure(setting: Setting) -> str:
