@@ -25,6 +25,19 @@ def timed(function, *arguments):
     return time.perf_counter() - start
 
 
+def settle(cluster):
+    """Controllers go on writing to new nodes for a while, which would slow only the first runs."""
+    query = ("get", "nodes", "-o", "jsonpath={.items[*].metadata.resourceVersion}")
+    seen = []
+
+    def is_still():
+        time.sleep(2)
+        seen.append(cluster.kubectl(*query))
+        return seen[-2:-1] == seen[-1:]
+
+    cluster.wait(is_still, "the controllers to finish with the nodes", timeout_s=300)
+
+
 def compare(cluster, folder, count, sample):
     plant, fabric = fat_tree(hosts=count, rails=8, per_leaf=PER_TORSET), folder / "fabric.txt"
     fabric.write_text(plant.text())
@@ -41,6 +54,7 @@ def compare(cluster, folder, count, sample):
             cluster.kubectl("label", "node", name, f"ib/torset={wanted[name]}", "--overwrite")
 
     with cluster.fake_nodes({name: {"agentpool": "gpu"} for name in wanted}, annotations=annotations):
+        settle(cluster)
         first_runs = []
         for _ in range(3):
             first_runs.append(timed(label, fabric))
@@ -67,7 +81,9 @@ def main():
     print(f"kubectl label loop        {theirs:7.1f} s  ({sample} of {options.nodes} nodes timed)")
     print(f"fabricheck label          {ours:7.1f} s  (median of 3, with start-up and reading the fabric)")
     print(f"again, with nothing to do {again:7.1f} s")
-    print(f"{theirs / ours:.1f} times faster; the target is {TARGET}")
+    print(
+        f"{theirs / ours:.1f} times faster; the target is {TARGET}  (load average {os.getloadavg()[0]:.1f})"
+    )
     return theirs / ours < TARGET
 
 

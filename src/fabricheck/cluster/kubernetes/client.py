@@ -151,11 +151,11 @@ class Client:
         object, and gives the patch to try next, or None if none is needed any more.
         """
         headers = {"Content-Type": "application/merge-patch+json", **accept_metadata()}
+        # Otherwise the server decodes everything a second time, for warnings that nobody reads.
+        path = kind.path(self.namespace, name) + "?fieldValidation=Ignore"
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                self.transport.send(
-                    "PATCH", kind.path(self.namespace, name), content=json.dumps(patch), headers=headers
-                )
+                self.transport.send("PATCH", path, content=json.dumps(patch), headers=headers)
                 return
             except ApiError as error:
                 if error.status != 409 or not attempts_left:

@@ -45,6 +45,7 @@ class Transport:
         self._http = http
         self._extensions = {"sni_hostname": tls_name} if tls_name else {}
         self._answered = False
+        self._root = str(http.base_url).rstrip("/")  # httpx would parse a relative URL three times
         self.server = str(http.base_url.copy_with(userinfo=b"")).rstrip("/")
 
     def json(self, method: str, path: str, **settings: Any) -> Any:
@@ -66,7 +67,7 @@ class Transport:
     ) -> httpx.Response:
         """The successful response. A busy server, or one that went away, gets `patience_s` to recover."""
         request = self._http.build_request(
-            method, path, timeout=timeout, extensions=self._extensions, **settings
+            method, self._root + path, timeout=timeout, extensions=self._extensions, **settings
         )
         started, pause_s, retried = time.monotonic(), 0.1, False
         while True:
