@@ -84,7 +84,7 @@ _MIXED_LINKS = Cause(
     "InfiniBand and RoCE ports are mixed in one job",
     '`ibstat | grep -E "^CA|Link layer"`; list ports of one link layer in NCCL_IB_HCA',
 )
-_INTERFACE = Cause(
+WRONG_INTERFACE = Cause(
     "NCCL chose an interface that the other hosts cannot reach",
     "`ip route get <peer address>`; set NCCL_SOCKET_IFNAME to the interface that the hosts share",
 )
@@ -219,10 +219,10 @@ MEANINGS: dict[str, Meaning] = {
     ),
     "nccl.size-mismatch": _means(Depth.ROOT, "ranks disagree on what they are exchanging", _DIVERGED),
     "nccl.connect-failed": _means(
-        Depth.EITHER, "a TCP connection to another rank failed", _INTERFACE, _FIREWALL, _PEER_DIED
+        Depth.EITHER, "a TCP connection to another rank failed", WRONG_INTERFACE, _FIREWALL, _PEER_DIED
     ),
     "nccl.connect-refused": _means(
-        Depth.ECHO, "another rank refused a TCP connection", _PEER_DIED, _INTERFACE, _FIREWALL
+        Depth.ECHO, "another rank refused a TCP connection", _PEER_DIED, WRONG_INTERFACE, _FIREWALL
     ),
     "nccl.peer-lost": _means(Depth.ECHO, "another rank closed its connection", _PEER_DIED),
     "nccl.warning": _means(
@@ -320,7 +320,9 @@ MEANINGS: dict[str, Meaning] = {
         _STRAGGLER,
     ),
     "job.node-failure": _means(
-        Depth.ROOT, "the scheduler lost a node", Cause("The node crashed or lost its network", "`sinfo -R`")
+        Depth.ROOT,
+        "the scheduler or launcher lost a node",
+        Cause("The node crashed or lost its network", "`sinfo -R`"),
     ),
     "job.no-topology-domains": _means(
         Depth.ROOT,

@@ -7,13 +7,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from fabricheck.diagnose.blame import TIMEOUTS, Addresses, Sighted, blame
-from fabricheck.diagnose.causes import LINK_LOCAL_GID, MEANINGS, WRONG_GID, Cause, Depth, Meaning
+from fabricheck.diagnose.causes import (
+    LINK_LOCAL_GID,
+    MEANINGS,
+    WRONG_GID,
+    WRONG_INTERFACE,
+    Cause,
+    Depth,
+    Meaning,
+)
 from fabricheck.model.findings import Finding
 from fabricheck.model.nccl import NcclProcess, Symptom
 from fabricheck.model.wording import count, listing, natural
 
 # These end a process that was already in trouble just as often as they begin the trouble.
 _ENDINGS = ("job.exception", "job.rank-killed", "job.cuda-error")
+_HOST_ONLY = ("172.17.0.1", "192.168.122.1")  # Docker's and libvirt's bridges
 _SETTINGS_BEHIND = {
     "nccl.network-unavailable": ("NCCL_NET", "NCCL_IB_HCA"),
     "nccl.no-interface": ("NCCL_SOCKET_IFNAME",),
@@ -132,9 +141,15 @@ def _causes(meaning: Meaning, alike: list[Sighted]) -> list[Cause]:
     gids = [one.symptom.details.get(end, "") for one in alike for end in ("local_gid", "remote_gid")]
     if WRONG_GID in causes and any(gid.startswith("fe80:") for gid in gids):
         return [LINK_LOCAL_GID, *(cause for cause in causes if cause != WRONG_GID)]
+    if WRONG_INTERFACE in causes and any(_is_host_only(one.symptom.peer) for one in alike):
+        return [WRONG_INTERFACE, *(cause for cause in causes if cause != WRONG_INTERFACE)]
     if alike[0].symptom.details.get("signal") in ("SIGSEGV", "SIGBUS"):
         return causes[::-1]
     return causes
+
+
+def _is_host_only(address: str) -> bool:
+    return address in _HOST_ONLY or address.startswith("169.254.")
 
 
 def _ranked(causes: list[Cause]) -> str:

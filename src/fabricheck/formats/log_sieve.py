@@ -24,7 +24,7 @@ _REST_OF_A_ROW = re.compile(r"\d\s+[\d.e+]+\s+[\d.e+]+\s+[\dN]")
 # Every error and table line that a program prints holds one of these. Pasted excerpts may not, but are short.
 _KEYWORDS = (
     *("CCL", "rror", "ail", "imeout", "imed out", "Exception", "peermem", "OOMK", "y domains"),
-    *("ignal", "SIG", "Killed", "Segm", "Abort", "return code", "non-zero"),
+    *("ignal", "SIG", "Killed", "Segm", "Abort", "return code", "non-zero", "RTE has lost"),
     *("#", "float", "double", "half", "int", "e4m3", "e5m2", "N/A", "GB/s", "E/tok", "EP=", ".tsv", "_perf"),
 )
 _MOST_COUNTED = 20_000

@@ -69,11 +69,13 @@ ERRORS = _table(
     ("nvshmem.no-peer-memory", r"neither nv_peer_mem,? or nvidia_peermem detected"),
     ("nvshmem.ibgda-failed", r"init failed for (?:remote )?transport: IBGDA"),
     ("job.no-topology-domains", r"no topology domains at level: (?P<label>[\w./-]+)"),
-    ("job.out-of-memory", r"CUDA out of memory|Cuda failure.*out of memory|Failed to CUDA (?:host )?c?alloc"),
+    ("job.out-of-memory", r"(?:^|Error: )CUDA out of memory|Cuda failure.*out of memory"),
+    ("job.out-of-memory", r"Failed to CUDA (?:host )?c?alloc"),
     ("job.out-of-memory", rf"{_SRUN_TASK}Out Of Memory"),
     ("job.out-of-memory", r"error: .*(?:oom[-_]kill event|Out Of Memory)|(?:^|\s)OOMKilled(?:\s|$)"),
     ("job.time-limit", r"CANCELLED AT .* DUE TO (?P<reason>TIME LIMIT|PREEMPTION)"),
     ("job.node-failure", r"DUE TO NODE FAILURE|error: Node failure on (?P<peer>[\w.-]+)"),
+    ("job.node-failure", r"(?:ORTE|PRTE) has lost communication with a remote daemon"),
     ("job.cuda-error", r"Cuda failure(?!.*shutting down)|CUDA error: |Test CUDA failure"),
     (
         "job.port-taken",
@@ -109,19 +111,23 @@ ERRORS = _table(
         r"store->get\(.*got error|DistStoreError|DistNetworkError|TCPStore.*(?:Value|recv) failed",
     ),
     ("job.rank-exited", r"failed \(exitcode: [1-9]\d*\) local_rank|srun: error: .*Exited with exit code"),
-    ("job.rank-exited", r"\] exits with return code = [1-9]|processes exited with non-zero status"),
+    (
+        "job.rank-exited",
+        r"\] exits with return code = [1-9]|processes exited with non-zero status|ChildFailedError:",
+    ),
     # torchrun's summary may also list the ranks that torchrun itself killed.
     ("job.rank-exited", r"Signal \d+ \(SIG\w+\) received by PID (?P<pid>\d{1,9})"),
-    ("nccl.internal-error", r"ncclInternalError|NCCL (?:error|failure|operation).*internal error"),
+    ("nccl.internal-error", r"ncclInternalError|NCCL (?:[eE]rror|failure|operation).*internal error"),
     (
         "nccl.failed",
-        r"nccl(?:System|Remote|UnhandledCuda)Error|ncclInvalid(?:Usage|Argument)|NCCL error(?::| in| \d)",
+        r"nccl(?:System|Remote|UnhandledCuda)Error|ncclInvalid(?:Usage|Argument)|NCCL [eE]rror(?::| in| \d)",
     ),
     (
         "nccl.failed",
         r"NCCL (?:operation .* failed|error\(\d)|(?:NCCL|nccl\w+).*unhandled (?:system|cuda) error",
     ),
     ("nccl.failed", r"[lL]ast enqueued (?:NCCL )?work: (?P<enqueued>-?\d{1,18}), last completed"),
+    ("nccl.failed", r"\] Failed to execute operation \w+ from rank|Socket recv failed while polling"),
     ("nccl.failed", r"Test NCCL failure|NCCL communicator was aborted|DistBackendError"),
 )
 
@@ -163,6 +169,10 @@ _SIGNALS = {
     **dict.fromkeys(("7", "Bus"), "SIGBUS"),
     **dict.fromkeys(("6", "Abort"), "SIGABRT"),
     **dict.fromkeys(("15", "Term"), "SIGTERM"),
+    "1": "SIGHUP",
+    "2": "SIGINT",
+    "4": "SIGILL",
+    "8": "SIGFPE",
 }
 _EXCEPTION = re.compile(r"\[rank\d+\]: ?(?:\w+\.)*\w*(?:Error|Exception)(?::|$)")
 
