@@ -31,6 +31,15 @@ def corpus():
     return Path(folder).resolve()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Cluster tests mostly wait, so two workers share them: one has the Kubernetes bed, one all others."""
+    for item in items:
+        if item.get_closest_marker("cluster"):
+            bed = "kubernetes" if "kubernetes_bed" in item.fixturenames else "others"
+            item.add_marker(pytest.mark.xdist_group(bed))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs a CUDA GPU")

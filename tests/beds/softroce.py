@@ -20,7 +20,7 @@ class Guest:
         return done
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # an emulated guest takes a quarter of a core even when idle
 def softroce(tmp_path_factory):
     directory = tmp_path_factory.mktemp("softroce")
     try:

@@ -58,7 +58,7 @@ def gpu_run(gpus=2, down=()):
 
 
 def probe(prober, *pairs):
-    ends = {end.name: end for end in prober.endpoints}
+    ends = {end.name: end for end in prober.seat(None)}
     return prober(1, [(ends[src], ends[dst]) for src, dst in map(str.split, pairs)])
 
 
@@ -86,7 +86,7 @@ def test_a_port_that_is_down_fails_at_once():
 
 
 def test_an_adapter_whose_gpu_is_not_in_the_run_is_left_out():
-    assert [end.name for end in AgentProber(gpu_run(gpus=1)).endpoints] == [
+    assert [end.name for end in AgentProber(gpu_run(gpus=1)).seat(None)] == [
         "a/mlx5_1",
         "b/mlx5_1",
         "c/mlx5_1",
@@ -96,7 +96,7 @@ def test_an_adapter_whose_gpu_is_not_in_the_run_is_left_out():
 def test_a_guid_counts_for_more_than_a_description():
     topology = topology_from_text(fat_tree(8, 2).text())
     [real, *_] = topology.fabric.hosts["gpu0007"]
-    end = AgentProber(gpu_run()).endpoints[0]
+    end = AgentProber(gpu_run()).seat(None)[0]
     by_guid, by_name = seated(
         [end._replace(host="gpu0001", guid=real.guid), end._replace(host="GPU0002.lab")], topology
     )

@@ -22,11 +22,22 @@ def culprits(done):
 def test_a_throttled_host_is_named_drained_and_resumed_on_slurm(slurm, tmp_path):
     on_slurm = ["locate", "--on", "slurm", "--format", "json"]
     try:
-        with slurm.slow("gpu3", "100mbit"):
+        (tree := tmp_path / "topology.conf").write_text(slurm.run("scontrol", "show", "topology").stdout)
+        benchmark = ["--suite=collectives", "--max-bytes=1M", "--step-factor=1024", "--min-busbw=0.1"]
+        with slurm.slow("gpu3", "100mbit"):  # the benchmark falls short, so check calls the locator
             done = slurm.fabricheck(
-                *on_slurm, "--cpu", "--nodes", "4", "--out", tmp_path, "--drain", "--dry-run"
+                "check",
+                *on_slurm[1:],
+                *benchmark,
+                "--cpu",
+                "--nodes=4",
+                "--topology",
+                tree,
+                "--out",
+                tmp_path,
             )
         assert (culprits(done), done.returncode) == (["gpu3"], 1)
+        done = slurm.fabricheck(*on_slurm, "--from-run", tmp_path, "--drain", "--dry-run")
         assert "would be drained" in done.stdout
         assert "drain" not in slurm.state("gpu3")
         slurm.fabricheck(*on_slurm, "--from-run", tmp_path, "--drain", "--max-drain", "10")

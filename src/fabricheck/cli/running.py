@@ -45,7 +45,6 @@ def runner_options(function: F) -> F:
 
 def check_options(values: Mapping[str, Any]) -> CheckOptions:
     """From a command's keyword arguments. What the command does not offer keeps its default."""
-    _refuse_options_of_other_runners(values["on"])
     kinds = field_types(CheckOptions).items()
     parts: dict[str, Any] = {
         name: build(cast(type, kind), values) for name, kind in kinds if dataclasses.is_dataclass(kind)
@@ -75,6 +74,7 @@ def carry_out(
     from fabricheck.report.terminal import plan_text
     from fabricheck.suite.check import PlannedRun
 
+    _refuse_options_of_other_runners(options.target.on)
     planned = PlannedRun(options, command=command, suites=suites, progress=progress, runner=runner)
     as_json = values["output_format"] == "json"
     if values["dry_run"] and as_json:

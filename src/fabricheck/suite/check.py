@@ -98,6 +98,7 @@ class PlannedRun:
         if shape := planned_shape(plan, self._options.target):
             for suite in self._suites:
                 registry.call(suite, "refuse", self._options, shape)
+        if shape and set(self._suites) & set(registry.NEED_RANKS):
             facts |= {"ranks": str(shape.ranks), "backend": "nccl" if shape.on_gpu else "gloo"}
         if {"moe", "engine"} & set(self._suites):
             facts["dp-size"] = str(self._options.moe.dp_size)

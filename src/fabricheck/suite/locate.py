@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fabricheck.diagnose.locate.findings import judge_located
-from fabricheck.diagnose.locate.inventory import seated
 from fabricheck.model.evidence import Evidence
 from fabricheck.model.findings import Finding
 from fabricheck.model.locating import LocateEvidence
@@ -23,7 +22,7 @@ def collect(run: Run) -> None:
         run.record(locate=LocateEvidence(prober.kind, hosts=run.hosts, obstacle=obstacle))
         return
     topology, routes = read_fabric(run.options.target.topology, options.routes)
-    endpoints = seated(prober.endpoints, topology)
+    endpoints = prober.seat(topology)
     if not any(end.device or end.seat for end in endpoints):
         topology = routes = None  # TCP does not cross the fabric that they describe
     if options.min_slowdown is None and not prober.on_hardware:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fabricheck.diagnose.locate.inventory import seated
 from fabricheck.diagnose.locate.locator import Pair
 from fabricheck.diagnose.locate.network import Endpoint
 from fabricheck.model.codec import encode
@@ -17,6 +18,7 @@ from fabricheck.node.gids import right_gids
 from fabricheck.node.nccl_lists import nccl_integer
 from fabricheck.runners.results import TaskResult
 from fabricheck.suite.run import Run
+from fabricheck.topology.domains import Topology
 
 _TIMEOUT_S = 60.0
 # The data must take the network, also between hosts of one NVLink domain, and no way round the adapter.
@@ -55,9 +57,13 @@ class AgentProber:
         self._stations: dict[Endpoint, _Station] = {}
         for host in run.hosts:
             self._add_host(host)
-        self.endpoints = list(self._stations)
-        self.on_hardware = any(end.gbit_s for end in self.endpoints)
+        self.on_hardware = any(end.gbit_s for end in self._stations)
         self.errors: list[str] = []
+
+    def seat(self, topology: Topology | None) -> list[Endpoint]:
+        """The endpoints with their places in the fabric. Pairs are asked for in these terms."""
+        self._stations = dict(zip(seated(self._stations, topology), self._stations.values(), strict=True))
+        return list(self._stations)
 
     def obstacle(self) -> str:
         """Why there can be no probes; empty if there can."""

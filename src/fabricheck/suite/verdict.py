@@ -63,13 +63,20 @@ def _judge_the_run(evidence: Evidence) -> Iterator[Finding]:
         yield from judge_hosts(evidence)
     if "node" not in evidence.suites:
         yield from judge_expectations(evidence)
-    run_failed = verdict_of(evidence.faults) == "fail"
-    for step in evidence.steps:
-        causes = blame(step, run_failed=run_failed and step is evidence.steps[-1])
-        yield from (cause for cause in causes if cause.id not in {fault.id for fault in evidence.faults})
+    yield from _failed_steps(evidence)
     yield from judge_ranks(evidence)
     yield from judge_transport(evidence)
     yield from judge_bandwidth(evidence)
+
+
+def _failed_steps(evidence: Evidence) -> Iterator[Finding]:
+    """Without the echoes of a fault of the run: on the host that it names, or in the step that it ended."""
+    failures = [fault for fault in evidence.faults if fault.level == "fail"]
+    named, told = {fault.subject for fault in failures}, {fault.id for fault in evidence.faults}
+    for step in evidence.steps:
+        on_a_named_host = any(end.ending == "crashed" and end.host in named for end in step.ends)
+        explained = on_a_named_host or (bool(failures) and step is evidence.steps[-1])
+        yield from (cause for cause in blame(step, run_failed=explained) if cause.id not in told)
 
 
 def _ground_covered(evidence: Evidence) -> dict[str, bool]:

@@ -1,0 +1,34 @@
+"""Real runs of format 1, as users keep them. They must open in every release: never regenerate them."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from fabricheck import judge, load_run
+
+RUNS = sorted((Path(__file__).parent / "format-1").iterdir())
+
+
+def lost(stored, loaded, path=""):
+    """What was stored and did not come back. A later release may add fields."""
+    if isinstance(stored, dict) and isinstance(loaded, dict):
+        return [gone for key in stored for gone in lost(stored[key], loaded.get(key), f"{path}.{key}")]
+    if isinstance(stored, list) and isinstance(loaded, list) and len(stored) == len(loaded):
+        return [gone for pair in zip(stored, loaded, strict=True) for gone in lost(*pair, f"{path}[]")]
+    return [] if stored == loaded else [path]
+
+
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
+def test_a_stored_run_opens_whole_and_keeps_its_verdict(run):
+    stored, report = json.loads((run / "report.json").read_text()), load_run(run)
+    assert lost(stored, report.to_json()) == [".directory"]
+    assert judge(report).verdict == stored["verdict"]
+
+
+@pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
+@pytest.mark.parametrize("output_format", ["table", "html", "markdown", "prometheus", "tap", "junit"])
+def test_a_stored_run_is_drawn(fabricheck, run, output_format):
+    result = fabricheck("report", run, "--format", output_format)
+    assert result.exit_code == {"pass": 0, "warn": 0, "fail": 1}[load_run(run).verdict], result.stderr
+    assert load_run(run).verdict in result.stdout.lower()
