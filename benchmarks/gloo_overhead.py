@@ -32,8 +32,8 @@ ALL_GATHER = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
 REDUCE_SCATTER = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
 
 
-def bare_call(op, size, rank):
-    source, target = torch.ones(size // 4), torch.ones(size // 4)
+def bare_call(op, size, rank, buffers):
+    source, target = (buffer[: size // 4].fill_(1) for buffer in buffers)
     part = source[: len(source) // RANKS]
 
     def send_recv():
@@ -69,16 +69,23 @@ def compare(rank, folder, rounds):
     context = TaskContext(Task("local", rank, RANKS), "collectives", {}, "127.0.0.1", lambda _: None)
     timer = Timer(context, group, plan_pace(SweepOptions(), Shape(RANKS, RANKS, False, None)))
     checker = Checker(group, SIZES[-1])
+    # Allocated once, like the checker's. Where a buffer starts within its page changes the speed of a copy by
+    # half on some processors, and memory that malloc hands out again starts elsewhere than fresh memory.
+    buffers = [torch.ones(SIZES[-1] // 4) for _ in range(2)]
+    ratios = []
     for op in COLLECTIVES:
         for size in SIZES:
-            call, times = bare_call(op, size, rank), torch.zeros(2, rounds)
+            call, times = bare_call(op, size, rank, buffers), torch.zeros(2, rounds)
             for number in range(rounds):
                 timing = timer.time(checker.prepare(op, size).call, size)
                 times[:, number] = torch.tensor([timing.time_us, bare_us(call, timing.iterations)])
             dist.all_reduce(times, dist.ReduceOp.MAX)
             ours, bare = map(statistics.median, times.tolist())
+            ratios.append(ours / bare)
             if rank == 0:
                 print(f"{op:15}{size:10}{ours:12.0f}{bare:12.0f}{ours / bare:8.3f}", flush=True)
+    if rank == 0:
+        print(f"geometric mean of the ratios: {statistics.geometric_mean(ratios):.3f}")
     dist.destroy_process_group()
 
 

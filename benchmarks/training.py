@@ -12,7 +12,7 @@ import torch
 
 from fabricheck.agent.training import samples
 from fabricheck.agent.training.learner import Learner, loss_of
-from fabricheck.model.training import TrainingOptions
+from fabricheck.model.suite_options import TrainingOptions
 from fabricheck.suite import training_data
 from fabricheck.suite.training import STEPS, batch_size
 

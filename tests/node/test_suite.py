@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from fabricheck.model.preflight import Baseline, NodeOptions
+from fabricheck.model.preflight import Baseline
 from fabricheck.model.steps import Step, Task
+from fabricheck.model.suite_options import NodeOptions
 from fabricheck.runners.target import Target
 from fabricheck.suite.options import CheckOptions
 from tests.node.trees import infiniband_node

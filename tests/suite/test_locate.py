@@ -12,7 +12,7 @@ from fabricheck.agent.probes.perftest import read_gb_s
 from fabricheck.diagnose.locate.inventory import seated
 from fabricheck.model.evidence import Evidence
 from fabricheck.model.hosts import Gpu, HostSurvey
-from fabricheck.model.locating import LocateOptions
+from fabricheck.model.locate_options import LocateOptions
 from fabricheck.model.node import Detection, Port
 from fabricheck.model.plan import Plan
 from fabricheck.model.preflight import HostPreflight, PreflightEvidence

@@ -11,7 +11,8 @@ from fabricheck.agent.monitoring.directories import examine
 from fabricheck.agent.monitoring.round_trip import round_trip
 from fabricheck.agent.monitoring.tensorboard import crc32c
 from fabricheck.diagnose.monitoring import judge_tracker
-from fabricheck.model.monitoring import DirectoryJob, MonitoringOptions, TrackerJob
+from fabricheck.model.monitoring import DirectoryJob, TrackerJob
+from fabricheck.model.suite_options import MonitoringOptions
 from fabricheck.runners.target import Target
 from fabricheck.suite.options import CheckOptions
 from tests.support import ids, run_check

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from fabricheck.diagnose.training import judge_training
-from fabricheck.model.training import TrainingOptions
+from fabricheck.model.suite_options import TrainingOptions
 from fabricheck.runners.target import Target
 from fabricheck.suite.options import CheckOptions
 from fabricheck.suite.training import batch_size

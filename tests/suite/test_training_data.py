@@ -9,7 +9,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 
 from fabricheck.model.errors import CannotTell, InputError
-from fabricheck.model.training import TrainingOptions
+from fabricheck.model.suite_options import TrainingOptions
 from fabricheck.suite import training_data
 from tests.formats.test_digits import digits, idx_files, save
 

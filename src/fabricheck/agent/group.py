@@ -101,7 +101,7 @@ def _store(context: TaskContext) -> dist.Store:
         _TORCH_TIMEOUT,
         wait_for_workers=False,
         master_listen_fd=listener.detach(),
-        use_libuv=torch.__version__ >= (2, 8),  # older libuv stores cannot take over a socket
+        use_libuv=torch.__version__ >= "2.8",  # older libuv stores cannot take over a socket
     )
     context.publish("store", (context.address, port))
     return store

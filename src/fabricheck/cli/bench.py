@@ -10,9 +10,8 @@ from fabricheck.cli.common import Command, format_option, options_from, strict_o
 from fabricheck.cli.running import carry_out, check_options, runner_options, show
 from fabricheck.model.benchmarks import MoeOptions, SweepOptions
 from fabricheck.model.criteria import Criteria
-from fabricheck.model.engines import EngineOptions
 from fabricheck.model.measurements import COLLECTIVES
-from fabricheck.model.preflight import NodeOptions
+from fabricheck.model.suite_options import EngineOptions, NodeOptions
 from fabricheck.suite.options import CheckOptions, for_benchmark
 
 

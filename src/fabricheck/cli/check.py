@@ -8,14 +8,16 @@ import click
 
 from fabricheck.cli.common import Command, format_option, options_from, strict_option
 from fabricheck.cli.running import carry_out, check_options, runner_options, show
-from fabricheck.model.acceptance import EnvironmentOptions
 from fabricheck.model.benchmarks import MoeOptions, SweepOptions
 from fabricheck.model.criteria import Criteria
-from fabricheck.model.engines import EngineOptions
-from fabricheck.model.locating import LocateOptions
-from fabricheck.model.monitoring import MonitoringOptions
-from fabricheck.model.preflight import NodeOptions
-from fabricheck.model.training import TrainingOptions
+from fabricheck.model.locate_options import LocateOptions
+from fabricheck.model.suite_options import (
+    EngineOptions,
+    EnvironmentOptions,
+    MonitoringOptions,
+    NodeOptions,
+    TrainingOptions,
+)
 from fabricheck.suite.options import CheckOptions
 
 

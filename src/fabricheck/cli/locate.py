@@ -20,8 +20,8 @@ from fabricheck.cli.running import carry_out, check_options, runner_options, sho
 from fabricheck.model.codec import document
 from fabricheck.model.criteria import Criteria
 from fabricheck.model.errors import InputError
-from fabricheck.model.locating import DrainOptions, LocateOptions, SourceOptions
-from fabricheck.model.preflight import NodeOptions
+from fabricheck.model.locate_options import DrainOptions, LocateOptions, SourceOptions
+from fabricheck.model.suite_options import NodeOptions
 from fabricheck.suite.options import CheckOptions
 
 if TYPE_CHECKING:

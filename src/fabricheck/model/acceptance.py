@@ -1,20 +1,8 @@
-"""Options and evidence of the environment and scheduler suites."""
+"""Evidence of the environment and scheduler suites."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
-
-from fabricheck.model.options import option
-
-Requirement = Literal["container", "cuda", "gpu", "nccl", "mpi"]
-
-
-@dataclass(frozen=True)
-class EnvironmentOptions:
-    require: tuple[Requirement, ...] = option(
-        (), "Fail if a node lacks one of these. A GPU run requires cuda, gpu and nccl anyway.", commas=True
-    )
 
 
 @dataclass(frozen=True)

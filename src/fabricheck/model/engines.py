@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from fabricheck.model.options import option
-
 NCCL_TESTS_PROGRAMS = {
     "all-reduce": "all_reduce_perf",
     "all-gather": "all_gather_perf",
@@ -15,17 +13,6 @@ NCCL_TESTS_PROGRAMS = {
     "broadcast": "broadcast_perf",
     "send-recv": "sendrecv_perf",
 }
-
-
-@dataclass(frozen=True)
-class EngineOptions:
-    engine: Literal["builtin", "pplx", "nccl-tests"] = option(
-        "builtin", "Run pplx-kernels in place of the moe suite, or nccl-tests in place of collectives."
-    )
-    pplx_dir: str = option("/opt/pplx-kernels", "The pplx-kernels checkout on the nodes.", metavar="DIR")
-    nccl_tests_dir: str | None = option(
-        None, "Where the nccl-tests programs are on the nodes.  [default: on PATH]", metavar="DIR"
-    )
 
 
 @dataclass(frozen=True)

@@ -1,32 +1,13 @@
-"""Options and evidence of the node suite."""
+"""Evidence of the node suite."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 from fabricheck.model.node import Detection, Port, Wanted
-from fabricheck.model.options import option
 from fabricheck.model.steps import StepOutcome
 
 Counters = dict[str, dict[str, int]]  # by port name, then by counter
-
-
-@dataclass(frozen=True)
-class NodeOptions:
-    expect_hcas: int | None = option(None, "Fail a node with fewer compute ports.", metavar="N", minimum=1)
-    expect_rate: float | None = option(
-        None, "Fail a compute port that is slower, in Gb/s.", metavar="GBIT_S", minimum=1
-    )
-    expect_gpus: int | None = option(None, "Fail a node with fewer usable GPUs.", metavar="N", minimum=1)
-    socket_interface: Literal["routable", "rdma"] = option(
-        "routable", "For start-up and gloo: the routable interface, or the RDMA ports' netdevs."
-    )
-    node_root: str = option(
-        "/",
-        "Read each node's /sys, /proc and /dev below this directory. {host} stands for its name.",
-        metavar="DIR",
-    )
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from fabricheck.diagnose.locate.network import Endpoint
 from fabricheck.formats.hostlist import expand
 from fabricheck.formats.routes import Routes, read_routes
 from fabricheck.model.errors import InputError
-from fabricheck.model.locating import LocateEvidence, LocateOptions
+from fabricheck.model.locate_options import LocateOptions
+from fabricheck.model.locating import LocateEvidence
 from fabricheck.model.wording import count
 from fabricheck.runners.base import Progress, Request, Runner
 from fabricheck.runners.local import LocalRunner

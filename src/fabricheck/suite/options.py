@@ -6,17 +6,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from fabricheck.model.acceptance import EnvironmentOptions
 from fabricheck.model.benchmarks import MoeOptions, SweepOptions
 from fabricheck.model.criteria import Criteria
-from fabricheck.model.engines import EngineOptions
 from fabricheck.model.errors import InputError
-from fabricheck.model.locating import LocateOptions
+from fabricheck.model.locate_options import LocateOptions
 from fabricheck.model.measurements import COLLECTIVES
-from fabricheck.model.monitoring import MonitoringOptions
 from fabricheck.model.options import option
-from fabricheck.model.preflight import NodeOptions
-from fabricheck.model.training import TrainingOptions
+from fabricheck.model.suite_options import (
+    EngineOptions,
+    EnvironmentOptions,
+    MonitoringOptions,
+    NodeOptions,
+    TrainingOptions,
+)
 from fabricheck.model.units import parse_duration
 from fabricheck.runners.kubernetes.options import KubernetesOptions
 from fabricheck.runners.slurm.options import SlurmOptions

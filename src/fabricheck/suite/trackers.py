@@ -8,8 +8,9 @@ import re
 from fabricheck.agent.monitoring.web import without_credentials
 from fabricheck.model.codec import encode
 from fabricheck.model.errors import InputError
-from fabricheck.model.monitoring import MonitoringJob, MonitoringOptions, Series, TrackerJob, TrackerResult
+from fabricheck.model.monitoring import MonitoringJob, Series, TrackerJob, TrackerResult
 from fabricheck.model.steps import Step, Task
+from fabricheck.model.suite_options import MonitoringOptions
 from fabricheck.suite.run import Run
 
 _SCHEMES = {"TensorBoard": ("http", "https"), "Aim": ("aim",), "MLflow": ("http", "https")}

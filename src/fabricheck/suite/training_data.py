@@ -19,7 +19,7 @@ from pathlib import Path
 from fabricheck.formats.digits import read_digits
 from fabricheck.model.errors import CannotTell, InputError
 from fabricheck.model.files import write_atomically
-from fabricheck.model.training import MNIST_URL, TrainingOptions
+from fabricheck.model.suite_options import MNIST_URL, TrainingOptions
 from fabricheck.model.wording import listing
 
 MNIST_SHA256 = {

@@ -1,0 +1,69 @@
+"""Options of the fault locator."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from fabricheck.model.options import option
+from fabricheck.model.units import parse_duration
+
+
+@dataclass(frozen=True)
+class LocateOptions:
+    routes: tuple[Path, ...] = option(
+        (), "Forwarding tables from dump_fts, to test and name each cable. Repeatable.", metavar="FILE"
+    )
+    probe: Literal["auto", "nccl", "gloo", "perftest"] = option(
+        "auto", "What measures a pair: NCCL where there are GPUs and else gloo, or ib_write_bw."
+    )
+    probe_timeout: float | None = option(
+        None,
+        "Give a pair up after this long.  [default: 60s; 10m for one round of a probe command]",
+        metavar="TIME",
+        parse=parse_duration,
+        minimum=1,
+    )
+    max_rounds: int = option(16, "Stop probing after this many rounds.", metavar="N", minimum=1, maximum=200)
+    min_slowdown: float | None = option(
+        None,
+        "Let parts pass that are within this percentage of their peers.  [default: 12; 67 over TCP]",
+        metavar="PERCENT",
+        minimum=1,
+        maximum=95,
+    )
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    probe_command: str | None = option(
+        None,
+        'Your own probe. Once a round it reads [{"src": "gpu01/mlx5_0", "dst": "gpu09/mlx5_0"}, ...] and '
+        "prints a JSON list of GB/s in that order, null for a failed pair.",
+        metavar="CMD",
+    )
+    adapters: str | None = option(
+        None,
+        "Each host's adapters for it, such as 'mlx5_[0-7]'.  [default: the topology's, else mlx5_0]",
+        metavar="NAMES",
+    )
+    results: Path | None = option(None, "Judge a pairwise campaign in this CSV file.", metavar="FILE")
+    from_run: Path | None = option(None, "Show or act on a saved run, and probe nothing.", metavar="RUN")
+
+
+@dataclass(frozen=True)
+class DrainOptions:
+    drain: bool = option(
+        False,
+        "Drain (Slurm) or cordon (Kubernetes) the hosts of bad hosts and adapters. "
+        "With --dry-run, the probes run and the draining is only printed.",
+    )
+    max_drain: float | None = option(
+        None,
+        "Drain nothing if more than this percentage of the cluster would be out.  [default: 10, or one host]",
+        metavar="PERCENT",
+        minimum=0,
+        maximum=100,
+    )
+    undo: bool = option(False, "Put back the hosts that --drain took out, or those of them in --nodes.")
