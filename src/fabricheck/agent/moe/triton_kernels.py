@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 
 _ROUTE_CHOICES = 128  # for each program
-_PACK_FEW, _PACK_MANY = (1, 1024, 4), (8, 4096, 16)  # rows, words and warps for each program
+_PACK_FEW, _PACK_MANY = (1, 1024, 4), (8, 4096, 32)  # rows, words and warps for each program
 _MANY_ROWS = 2048
 _COMBINE_VALUES, _COMBINE_WARPS = 1024, 4
 
