@@ -96,3 +96,11 @@ def test_neither_a_bug_nor_a_password_that_is_a_suites_name_costs_the_report(tmp
     assert (report.verdict, report.tested) == ("unknown", ("environment",))
     assert "ZeroDivisionError" in (tmp_path / "run/logs/controller.log").read_text()
     assert api.judge(api.load_run(tmp_path / "run")).verdict == "unknown"
+
+
+def test_a_python_that_cannot_run_the_agent_is_quoted_and_no_host_is_blamed(fabricheck, tmp_path):
+    (tmp_path / "python").write_text("#!/bin/sh\necho 'fabricheck needs Python 3.9 or later' >&2\n")
+    (tmp_path / "python").chmod(0o755)
+    result = fabricheck("check", "--cpu", "--python", tmp_path / "python", "--out", tmp_path / "run")
+    assert result.exit_code == 3
+    assert "the agent ended: fabricheck needs Python 3.9 or later" in result.stdout

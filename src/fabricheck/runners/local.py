@@ -77,7 +77,13 @@ class LocalRunner:
         return ()  # a supervisor that ends closes its connection, which the session sees
 
     def explain(self, faults: Sequence[Finding]) -> Sequence[Finding]:
-        return faults
+        """This machine is not lost just because the agent gave up, as it does under too old a Python."""
+        log = self._logs / "supervisor.log"
+        said = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
+        if not said or [fault.id for fault in faults] != ["run.host-lost"]:
+            return faults
+        message, fix = f"the agent ended: {said[-1]}", "Check --python; logs/supervisor.log has the rest."
+        return [Finding.unknown("run.incomplete", subject=faults[0].subject, message=message, fix=fix)]
 
     def collect(self, logs: Path) -> None:
         return None

@@ -36,7 +36,7 @@ _START_FIXES = {
     "no image": "Give --image a path that every node can read.",
     "fuse": "Let users open /dev/fuse on the nodes, or add --container-arg=--unsquash.",
     "image format|not a sif|could not open image": "Build or copy the image again.",
-    "SyntaxError|TypeError": "Give --python a Python of version 3.9 or later.",
+    "needs Python|SyntaxError|TypeError": "Give --python a Python of version 3.9 or later.",
     "mount source|container creation failed": "Check that every --bind directory exists on every node.",
     "not found|no such file": "Give --python the path of a Python that the nodes, or the image, have.",
     "/tmp/": "Make room in /tmp on the nodes.",
