@@ -79,4 +79,7 @@ def test_a_stopped_tracker_and_an_unshared_directory_fail_alone(slurm, trackers)
         f"{name} at {url}": "fail" if name == "MLflow" else "pass" for name, url in trackers.urls.items()
     }
     assert levels(report, "monitoring.shared") == {str(slurm.local): "fail", str(slurm.home): "pass"}
-    assert slurm.run("srun", "-N4", "ls", "-A", slurm.local).stdout == ""
+    # Other tests interrupt runs here, and those leave their files.
+    assert (
+        report["evidence"]["plan"]["run_id"] not in slurm.run("srun", "-N4", "ls", "-A", slurm.local).stdout
+    )
