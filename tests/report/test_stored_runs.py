@@ -1,6 +1,7 @@
 """Real runs of format 1, as users keep them. They must open in every release: never regenerate them."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,8 @@ def test_a_stored_run_opens_whole_and_keeps_its_verdict(run):
 
 @pytest.mark.parametrize("run", RUNS, ids=lambda run: run.name)
 @pytest.mark.parametrize("output_format", ["table", "html", "markdown", "prometheus", "tap", "junit"])
-def test_a_stored_run_is_drawn(fabricheck, run, output_format):
+def test_a_stored_run_is_drawn(fabricheck, tmp_path, run, output_format):
+    run = shutil.copytree(run, tmp_path / run.name)  # `report` writes report.html into a run that lacks it
     result = fabricheck("report", run, "--format", output_format)
     assert result.exit_code == {"pass": 0, "warn": 0, "fail": 1}[load_run(run).verdict], result.stderr
     assert load_run(run).verdict in result.stdout.lower()
