@@ -99,9 +99,10 @@ class Session:
             self._wind_up(live)
         finally:
             self._live = None
-        if not live.result().ok:
+        result = live.result()
+        if not result.ok:
             self._note_deadline()
-        return live.result()
+        return result
 
     def save_log(self, name: str, text: str) -> Path:
         """For output that did not come through a supervisor."""

@@ -16,6 +16,7 @@ from fabricheck.model.steps import Step, Task
 from fabricheck.model.wording import count, listing
 from fabricheck.node.gids import right_gids
 from fabricheck.node.nccl_lists import nccl_integer
+from fabricheck.node.user import rdma_turned_off
 from fabricheck.runners.results import TaskResult
 from fabricheck.suite.run import Run
 from fabricheck.topology.domains import Topology
@@ -105,7 +106,7 @@ class AgentProber:
     def _rail_ports(self, host: str) -> list[Port]:
         """Those that NCCL uses, and those that it would use if they were up."""
         node = self._detection(host)
-        if not node or self.kind == "gloo" or (self.kind == "nccl" and _avoids_verbs(node)):
+        if not node or self.kind == "gloo" or (self.kind == "nccl" and rdma_turned_off(node.user)):
             return []
         usable = (port for port in node.ports if port.selected or (port.rail and not port.active))
         return [port for port in usable if port.link_layer in (INFINIBAND, ETHERNET)]
@@ -203,7 +204,3 @@ class AgentProber:
 def _setting(node: Detection, name: str) -> int | None:
     value = nccl_integer(node.user.get(name, ""))
     return value if value is not None and value >= 0 else None
-
-
-def _avoids_verbs(node: Detection) -> bool:
-    return bool(_setting(node, "NCCL_IB_DISABLE")) or node.user.get("NCCL_NET", "").lower() == "socket"
