@@ -5,8 +5,12 @@ import sys
 from threading import Thread
 
 from fabricheck.agent.context import TaskContext, TaskError
+from fabricheck.agent.probes import perftest
 from fabricheck.agent.probes.task import run
 from fabricheck.model.steps import Task
+
+# An emulated guest can stall for the whole of the two seconds that are measured on hardware.
+perftest._SECONDS = 12
 
 
 def pair(device, gid):
