@@ -17,7 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
-from fabricheck import CheckOptions, LocateOptions, load_run
+from fabricheck import CheckOptions, load_run
 from fabricheck.model.codec import encode
 from fabricheck.model.preflight import PreflightRequest
 from fabricheck.model.steps import Task
@@ -68,8 +68,7 @@ def check(node_file, nodes, *, checkout=HERE, bytes_per_s=0):
 
 def real_supervisors(hosts, folder):
     names = [f"node{number}" for number in range(hosts)]
-    # Their flows take turns on a few cores, so only a pair that all but stops says anything.
-    options = CheckOptions(quick=True, out=folder / "run", locate=LocateOptions(min_slowdown=95))
+    options = CheckOptions(quick=True, out=folder / "run")
     options = replace(options, target=replace(options.target, nodes=hosts, cpu=True))
     started = time.monotonic()
     report = PlannedRun(options, runner=lambda request: LocalRunner(request, names)).execute()

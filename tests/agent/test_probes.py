@@ -50,7 +50,7 @@ def probe(sending_line):
 
 def test_the_sender_reports_the_speed_and_both_the_latency():
     sender, receiver = probe(TcpLine)
-    assert (sender.keys(), receiver.keys()) == ({"latency", "speed"}, {"latency"})
+    assert (sender.keys() - {"starved"}, receiver.keys() - {"starved"}) == ({"latency", "speed"}, {"latency"})
     assert sender["speed"] > 0
 
 

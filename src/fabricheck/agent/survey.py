@@ -33,6 +33,7 @@ def run(context: TaskContext) -> None:
         has_amd_devices=Path("/dev/kfd").exists(),
         has_rdma=_has_rdma(),
         settings=communication_settings(),
+        boot_id=_boot_id(),
     )
     request = context.params(SurveyRequest)
     if request.torch:
@@ -79,6 +80,12 @@ def free_memory_bytes() -> int:
         with suppress(OSError, ValueError):
             free = min(free, int(Path(limit).read_text()))
     return free
+
+
+def _boot_id() -> str:
+    with suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return ""
 
 
 def _has_rdma() -> bool:

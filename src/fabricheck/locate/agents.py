@@ -10,6 +10,7 @@ from fabricheck.fabric.domains import Topology
 from fabricheck.locate.search.inventory import seated
 from fabricheck.locate.search.locator import Pair
 from fabricheck.locate.search.network import Endpoint
+from fabricheck.locate.waves import Wave, Waves, Ways
 from fabricheck.model.codec import encode
 from fabricheck.model.flows import LABELLED_PORTS
 from fabricheck.model.node import ETHERNET, INFINIBAND, Detection, Port
@@ -79,6 +80,9 @@ class AgentProber:
             self._add_host(host)
         self.on_hardware = any(end.gbit_s for end in self._stations)
         self._labels: dict[Pair, int] = {}
+        self._waves = Waves(surveys)
+        self._starved: set[str] = set()  # the hosts that waited for a processor in some probe
+        self._fed: set[str] = set()  # and those that did not
         self.errors: list[str] = []
 
     def seat(self, topology: Topology | None) -> list[Endpoint]:
@@ -112,29 +116,18 @@ class AgentProber:
         """`ports` are the UDP source ports that the pairs' RoCE flows must have."""
         self._labels = {pair: port - LABELLED_PORTS for pair, port in zip(pairs, ports, strict=False) if port}
         speeds: dict[Pair, float] = {}
-        for wave in self._waves([pair for pair in pairs if all(map(self._works, pair))]):
-            tasks = [task for group, ways in enumerate(wave) for task in self._tasks(str(group), ways)]
-            options = self._run.options
-            timeout_s = options.locate.probe_timeout or (_QUICK_TIMEOUT_S if options.quick else _TIMEOUT_S)
-            step = Step(
-                "probe",
-                f"locate-round{number}",
-                tuple(tasks),
-                stall_s=timeout_s,
-                needs_torch=self._means == "torch",
-                reads_logs=False,
-            )
-            results = self._run.step(step, judged=False).tasks
-            self.raise_if_cut_off()
-            for result in results:
-                if gb_s := result.records("speed", float):
-                    src, dst = wave[int(result.task.group)][0]
-                    speeds[(dst, src) if result.task.rank else (src, dst)] = gb_s[0]
-                end = wave[int(result.task.group)][0][result.task.rank]
-                for latency_us in result.records("latency", float):
-                    self.latencies_us[end] = min(latency_us, self.latencies_us.get(end, latency_us))
-                self._note_error(result, end, timeout_s)
+        gpus = {end: station.gpu for end, station in self._stations.items() if station.gpu is not None}
+        due = [pair for pair in pairs if all(map(self._works, pair))]
+        while due:
+            waves, due = self._waves.of(due, gpus), []
+            for wave in waves:
+                due += self._measure(f"locate-round{number}", wave, speeds)
         return [speeds.get(pair) for pair in pairs]
+
+    @property
+    def starved_hosts(self) -> tuple[str, ...]:
+        """Those that never had the processor time that a probe needs."""
+        return tuple(host for host in self._layout if host in self._starved and host not in self._fed)
 
     def raise_if_cut_off(self) -> None:
         """After a step. Probes that were cut off have not failed."""
@@ -206,44 +199,62 @@ class AgentProber:
         self.errors.append(f"{end.name}: " + (f"its port is {port.state}" if port else "it has no RDMA port"))
         return False
 
-    def _waves(self, pairs: Sequence[Pair]) -> list[list[list[Pair]]]:
-        """Both directions of a pair share their processes. Two processes on one GPU would take turns."""
-        groups: dict[frozenset[Endpoint], list[Pair]] = {}
-        for pair in pairs:
-            groups.setdefault(frozenset(pair), []).append(pair)
-        waves: list[tuple[set[tuple[str, int]], list[list[Pair]]]] = []
-        for ends, ways in groups.items():
-            gpus = {(end.host, gpu) for end in ends if (gpu := self._stations[end].gpu) is not None}
-            if not (wave := next((wave for wave in waves if wave[0].isdisjoint(gpus)), None)):
-                waves.append(wave := (set(), []))
-            wave[0].update(gpus)
-            wave[1].append(ways)
-        return [ways for _, ways in waves]
+    def _measure(self, name: str, wave: Wave, speeds: dict[Pair, float]) -> list[Pair]:
+        """Adds to `speeds`. Returns the pairs that were starved of processor time, and can have more."""
+        options = self._run.options
+        timeout_s = options.locate.probe_timeout or (_QUICK_TIMEOUT_S if options.quick else _TIMEOUT_S)
+        hosts = {end.host for ways in wave.groups for end in ways[0]}
+        measuring_s = _MEASURING_S + _MEASURING_PER_HOST_S * len(hosts)
+        tasks = tuple(
+            task
+            for group, ways in enumerate(wave.groups)
+            for task in self._tasks(str(group), ways, measuring_s)
+        )
+        needs_torch = self._means == "torch"
+        step = Step("probe", name, tasks, stall_s=timeout_s, needs_torch=needs_torch, reads_logs=False)
+        results = self._run.step(step, judged=False).tasks
+        self.raise_if_cut_off()
+        again: dict[Pair, None] = {}
+        for result in results:
+            ways, rank = wave.groups[int(result.task.group)], result.task.rank
+            end, other = ways[0][rank], ways[0][1 - rank]
+            if gb_s := result.records("speed", float):
+                speeds[end, other] = gb_s[0]
+            for latency_us in result.records("latency", float):
+                self.latencies_us[end] = min(latency_us, self.latencies_us.get(end, latency_us))
+            if senders := result.records("starved", int):
+                self._starved.add(end.host)
+                if self._waves.relieve(end.host, wave, ways):
+                    again.update(dict.fromkeys(ways[sender] for sender in senders))
+            if result.ok and len(senders) < len(ways):
+                self._fed.add(end.host)
+            self._note_error(result, end, timeout_s)
+        for pair in again:
+            speeds.pop(pair, None)
+        return list(again)
 
-    def _tasks(self, group: str, ways: list[Pair]) -> list[Task]:
+    def _tasks(self, group: str, ways: Ways, measuring_s: float) -> list[Task]:
         tasks = []
+        labels = tuple(self._labels.get(way, 0) for way in ways)
         for rank, end in enumerate(ways[0]):
             station, template = self._stations[end], self._layout[end.host][:1]
-            labels = tuple(self._labels.get(way, 0) for way in ways)
-            request = encode(replace(self._request(station, tuple(range(len(ways)))), flow_labels=labels))
+            request = encode(self._request(station, labels, measuring_s))
             defaults = template[0].env_defaults if template else {}
             worker = end.device if self._means in ("tcp", "libnccl") else None
             pins = self._pins(station)
             tasks.append(Task(end.host, rank, 2, group, station.gpu, request, pins, defaults, worker))
         return tasks
 
-    def _request(self, station: _Station, senders: tuple[int, ...]) -> ProbeRequest:
-        port, node = station.port, self._detection(station.host)
-        if self.kind != "perftest" or not port or not node:
-            return ProbeRequest(
-                senders, self._means, _MEASURING_S + _MEASURING_PER_HOST_S * len(self._layout)
-            )
+    def _request(self, station: _Station, labels: tuple[int, ...], measuring_s: float) -> ProbeRequest:
+        """There is a flow label for each direction."""
+        request = ProbeRequest(tuple(range(len(labels))), self._means, measuring_s, flow_labels=labels)
+        port = station.port
+        if self.kind != "perftest" or not port or not (node := self._detection(station.host)):
+            return request
+        request = replace(request, device=port.device, port=port.port)
         if port.link_layer != ETHERNET:
-            return ProbeRequest(senders, "perftest", device=port.device, port=port.port)
-        gid, traffic_class = probe_gid(port, node), _setting(node, "NCCL_IB_TC")
-        return ProbeRequest(
-            senders, "perftest", device=port.device, port=port.port, gid=gid, traffic_class=traffic_class
-        )
+            return request
+        return replace(request, gid=probe_gid(port, node), traffic_class=_setting(node, "NCCL_IB_TC"))
 
     def _pins(self, station: _Station) -> dict[str, str]:
         if station.gpu is None:

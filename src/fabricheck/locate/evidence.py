@@ -182,6 +182,7 @@ class LocateEvidence:
     latencies_us: dict[str, float] = field(default_factory=dict)  # by host or adapter
     fallback: str = ""  # why NCCL was driven through PyTorch
     paths: PathReport | None = None
+    starved_hosts: tuple[str, ...] = ()  # they waited for a processor in every probe
 
     @property
     def line_gb_s(self) -> float | None:

@@ -16,7 +16,7 @@ from fabricheck.locate.search.pinned import PinnedPath
 from fabricheck.model.findings import Finding, declare
 from fabricheck.model.grouping import grouped
 from fabricheck.model.units import figure
-from fabricheck.model.wording import count
+from fabricheck.model.wording import count, listing
 from fabricheck.suites.evidence import Evidence
 from fabricheck.suites.run import Run
 from fabricheck.suites.suite import Suite
@@ -26,6 +26,9 @@ _LATENCY = declare(
     "locate.latency", ["pass"], "The typical and the worst latency of a pair. It is not judged"
 )
 _THROUGH_TORCH = declare("locate.through-torch", ["skip"], "The probes fell back on PyTorch to reach NCCL")
+_STARVED = declare(
+    "locate.starved", ["warn"], "A host that the probes did not clear waited for a processor in all of them"
+)
 
 _MOST_FRESH_STARTS = 3  # where hosts keep leaving, a search must still end
 
@@ -74,6 +77,7 @@ def _search(run: Run, prober: AgentProber, earlier: LocateEvidence | None) -> No
         found = replace(found, notes=(*found.notes, *prober.notes))
         latencies_us = {end.name: round(value, 1) for end, value in prober.latencies_us.items()}
         found = replace(found, latencies_us=latencies_us, fallback=prober.fallback)
+        found = replace(found, starved_hosts=prober.starved_hosts)
         found = with_paths(found, paths) if paths else found
         run.record(locate=_after(earlier, found) if earlier else found)
 
@@ -110,6 +114,7 @@ def _after(earlier: LocateEvidence, found: LocateEvidence) -> LocateEvidence:
         errors=tuple(dict.fromkeys((*earlier.errors, *found.errors))),
         adapters=(*(speed for speed in earlier.adapters if speed.host in gone), *found.adapters),
         readings=(*earlier.readings, *readings),
+        starved_hosts=(*(host for host in earlier.starved_hosts if host in gone), *found.starved_hosts),
     )
 
 
@@ -120,6 +125,11 @@ def judge(evidence: Evidence) -> Iterator[Finding]:
         # On EFA and TCPX a pair has no line rate, but a benchmark has, and says so itself if it has not.
         is_settled = finding.id == NO_STANDARD.id and evidence.measurements
         yield finding.but(level="skip") if is_settled else finding
+    safe = set(evidence.locate.safe_hosts)
+    if starved := [host for host in evidence.locate.starved_hosts if host not in safe]:
+        message = "waited for a processor in every probe, so the cause may be load and not the network"
+        fix = "Look for other processes there, or give the job more CPUs, and run this again."
+        yield _STARVED.warn(listing(starved), message, fix).on(*starved)
     if latencies_us := evidence.locate.latencies_us:
         worst = max(latencies_us, key=latencies_us.__getitem__)
         message = f"the smallest message takes {figure(median(latencies_us.values()))} µs"

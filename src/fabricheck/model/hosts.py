@@ -35,6 +35,7 @@ class HostSurvey:
     settings: dict[str, str] = field(default_factory=dict)  # NCCL_* and the like, as the user set them
     has_amd_devices: bool = False
     nccl_error: str = ""  # why libnccl cannot be driven without PyTorch
+    boot_id: str = ""  # the same for hosts that share a kernel, and so its processors
 
     @property
     def lacks_torch(self) -> bool:

@@ -8,6 +8,7 @@ from statistics import median
 from typing import Protocol
 
 from fabricheck.agent.context import TaskContext, TaskError
+from fabricheck.agent.probes.starvation import Starvation
 from fabricheck.model.probes import ProbeRequest
 
 BLOCK_BYTES = 2**18  # the data repeats one block of this size, and no transfer is smaller
@@ -49,6 +50,7 @@ def measure(context: TaskContext, request: ProbeRequest, line: Line) -> None:
         line.fill(block if sender == context.task.rank else bytes(BLOCK_BYTES))
         line.transfer(sender, BLOCK_BYTES)  # makes the connections
         context.start_together(f"from rank {sender}")
+        starvation = Starvation()
         if sender == context.task.rank:
             gb_s = _send(line, sender, trial_s, request.measuring_s)
             line.tell(1 - sender, 0)  # a speed counts only once the data was found right
@@ -56,6 +58,8 @@ def measure(context: TaskContext, request: ProbeRequest, line: Line) -> None:
         else:
             _receive(line, sender, block)
             line.tell(1 - sender, 0)
+        if starvation.has_happened():
+            context.emit("starved", sender)
 
 
 def _latency_us(line: Line) -> float:
