@@ -88,6 +88,21 @@ def test_help_has_an_example_and_loads_nothing_heavy(name):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
+def test_the_short_help_fits_a_screen_and_the_long_one_is_complete(fabricheck, name):
+    short, long = (fabricheck(name, flag).stdout for flag in ("-h", "--help"))
+    assert f"fabricheck {name}" in short.split("Example")[1]
+    assert len(short.splitlines()) <= 50
+    flags = [flag for param in load_command(name).params for flag in param.opts if flag.startswith("-")]
+    assert [flag for flag in flags if flag not in long] == []
+
+
+def test_help_shows_defaults_as_they_are_typed(fabricheck):
+    shown = " ".join(fabricheck("check", "--help").stdout.split())
+    assert "no progress for this long. [default: 2m]" in shown
+    assert "Warn under this percentage of the line rate. [default: 80]" in shown
+
+
+@pytest.mark.parametrize("name", COMMANDS)
 def test_no_flag_is_declared_twice(name):
     flags = [flag for parameter in load_command(name).params for flag in parameter.opts]
     assert len(flags) == len(set(flags))

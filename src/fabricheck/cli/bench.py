@@ -15,8 +15,13 @@ from fabricheck.suites.benchmarks.options import EngineOptions, MoeOptions, Swee
 from fabricheck.suites.node.options import NodeOptions
 from fabricheck.suites.options import CheckOptions, for_benchmark
 
+_COMMON = (
+    "--on --nodes --image --gpus --min-bytes --max-bytes --min-busbw --require-rdma --engine --partition "
+    "--namespace --out --format"
+)
 
-@click.command("bench", cls=Command)
+
+@click.command("bench", cls=Command, common=_COMMON.split())
 @click.argument("op", metavar="OP", type=click.Choice([*COLLECTIVES, "moe"]))
 @options_from(CheckOptions, only=["duration", "auto_locate"])
 @format_option("table", "json", "tap", "junit")

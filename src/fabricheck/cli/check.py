@@ -26,8 +26,13 @@ from fabricheck.suites.node.options import NodeOptions
 from fabricheck.suites.options import CheckOptions
 from fabricheck.suites.training.options import TrainingOptions
 
+_COMMON = (
+    "--on --nodes --image --quick --suite --require-rdma --topology --need --safe-hosts --drain "
+    "--partition --namespace --out --format --dry-run"
+)
 
-@click.command("check", cls=Command)
+
+@click.command("check", cls=Command, common=_COMMON.split())
 @options_from(CheckOptions)
 @format_option("table", "json", "tap", "junit")
 @strict_option

@@ -12,6 +12,7 @@ import click
 
 from fabricheck.catalogue import require_known
 from fabricheck.cli import config
+from fabricheck.cli.help import HelpfulCommand, help_with_default, short_help_option
 from fabricheck.model.codec import document, field_types
 from fabricheck.model.criteria import Criteria
 from fabricheck.model.findings import Finding, exit_status, ignoring, worst_first
@@ -32,8 +33,8 @@ class Judged(Protocol):
 J = TypeVar("J", bound=Judged)
 
 
-class Command(click.Command):
-    """Options also come from `FABRICHECK_*` and `fabricheck.toml`, and `--help` shows them in sections."""
+class Command(HelpfulCommand):
+    """Options also come from `FABRICHECK_*` and `fabricheck.toml`."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -41,19 +42,11 @@ class Command(click.Command):
         for param in self.params:
             if isinstance(param, click.Option):
                 param.envvar = "FABRICHECK_" + config.key_of(param).replace("-", "_").upper()
+        self.params.append(short_help_option())
 
     def invoke(self, ctx: click.Context) -> Any:
         require_known(ctx.params.get("ignore", ()))
         return super().invoke(ctx)
-
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {"Options": []}
-        for param in self.get_params(ctx):
-            if isinstance(param, click.Option) and (row := param.get_help_record(ctx)):
-                sections.setdefault(getattr(param, "section", "Options"), []).append(row)
-        for title, rows in sections.items():
-            with formatter.section(title):
-                formatter.write_dl(rows)
 
 
 class FieldOption(click.Option):
@@ -113,8 +106,7 @@ def _click_option(field: Any, kind: Any, spec: OptionSpec, section: str) -> Call
         cls=FieldOption,
         section=section,
         commas=spec.commas,
-        help=spec.help,
-        show_default=bool(field.default),
+        help=help_with_default(spec, field.default),
         **settings,
     )
 

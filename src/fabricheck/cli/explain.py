@@ -22,8 +22,10 @@ from fabricheck.explain.job.options import JobOptions
 from fabricheck.explain.model import ExplainOptions, Explanation
 from fabricheck.model.criteria import Criteria
 
+_COMMON = "--job --namespace --expect-rate --expect-nodes --require-rdma --ignore --format --strict"
 
-@click.command("explain", cls=Command)
+
+@click.command("explain", cls=Command, common=_COMMON.split())
 @click.argument("files", nargs=-1, metavar="FILE...", type=click.Path(readable=False, allow_dash=True))
 @options_from(JobOptions, "A job in a cluster")
 @options_from(ExplainOptions, "What to expect")

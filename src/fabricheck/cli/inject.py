@@ -11,6 +11,11 @@ from fabricheck.cli.common import Command, build, options_from, progress
 from fabricheck.model.files import write_atomically
 from fabricheck.workloads.options import DetectionOptions, GpuDirectOptions, InjectOptions, PlacementOptions
 
+_COMMON = (
+    "--in-place --diff --output --remove --require-rdma --replace-hardcoded --shared-detector --gpudirect "
+    "--topology --flight-recorder"
+)
+
 
 def files_or_stdin(files: tuple[str, ...]) -> tuple[str, ...]:
     if not files and sys.stdin.isatty():
@@ -18,7 +23,7 @@ def files_or_stdin(files: tuple[str, ...]) -> tuple[str, ...]:
     return files or ("-",)
 
 
-@click.command("inject", cls=Command)
+@click.command("inject", cls=Command, common=_COMMON.split())
 @click.argument("files", nargs=-1, metavar="[FILE]...", type=click.Path(allow_dash=True, readable=False))
 @click.option("-i", "--in-place", is_flag=True, help="Edit the files: all of them, or none.")
 @click.option("--diff", is_flag=True, help="Print what would change.")

@@ -26,8 +26,10 @@ from fabricheck.schedulers.kubernetes.api.access import ClusterAccess
 if TYPE_CHECKING:
     from fabricheck.label.labeler import Labelling
 
+_COMMON = "--selector --dry-run --guids --watch --remove --annotate --allow-partial --context"
 
-@click.command("label", cls=Command)
+
+@click.command("label", cls=Command, common=_COMMON.split())
 @click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(allow_dash=True, readable=False))
 @options_from(LabelOptions)
 @options_from(SourceOptions, only=["guids", "guid_column"])

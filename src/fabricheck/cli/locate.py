@@ -40,9 +40,13 @@ if TYPE_CHECKING:
 # Twice the adapters of the largest clusters. Two short host lists can multiply to more than memory holds.
 _MOST_ADAPTERS = 2**19
 _MOST_ADAPTERS_OF_A_HOST = 256
+_COMMON = (
+    "--on --nodes --image --topology --routes --quick --results --safe-hosts --drain --partition "
+    "--namespace --out --format"
+)
 
 
-@click.command("locate", cls=Command)
+@click.command("locate", cls=Command, common=_COMMON.split())
 @format_option("table", "json", "tap", "junit", "csv", "markdown")
 @strict_option
 @options_from(LocateOptions, "Probes")

@@ -74,8 +74,11 @@ def cli() -> None:
 
     \b
     Examples:
+      fabricheck demo
       fabricheck check
       fabricheck check --on slurm --nodes 16 --require-rdma
+
+    `fabricheck COMMAND -h` shows a command's examples and common options.
 
     Exit status: 0 pass or warn, 1 fail, 2 bad usage or unreadable input, 3 could not tell.
     """

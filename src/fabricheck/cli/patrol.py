@@ -28,8 +28,12 @@ from fabricheck.schedulers.slurm.options import SlurmOptions
 from fabricheck.schedulers.target import Target
 from fabricheck.suites.node.options import NodeOptions
 
+_COMMON = (
+    "--on --nodes --image --drain --max-drain --passes --partition --namespace --selector --out --dry-run"
+)
 
-@click.command("patrol", cls=Command)
+
+@click.command("patrol", cls=Command, common=_COMMON.split())
 @click.option(
     "--nodes",
     metavar="N|HOSTS",

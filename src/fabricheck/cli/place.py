@@ -27,8 +27,10 @@ from fabricheck.schedulers.kubernetes.api.access import ClusterAccess
 if TYPE_CHECKING:
     from fabricheck.place.run import Choice
 
+_COMMON = "--nodes --on --free --exclude --healthy --partition --selector --format --output"
 
-@click.command("place", cls=Command)
+
+@click.command("place", cls=Command, common=_COMMON.split())
 @click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(allow_dash=True, readable=False))
 @click.option("--nodes", type=click.IntRange(min=1), required=True, metavar="N", help="How many hosts.")
 @format_option("hostlist", "hostfile", "affinity", "helm-values", "table", "json")

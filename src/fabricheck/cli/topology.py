@@ -36,9 +36,10 @@ EXPORT_FORMATS = ("hostlists", "slurm-tree", "slurm-block", "slurm-yaml", "kueue
 _WHERE = ("on", "nodes", "exclude", "image", "python", "port")
 _ON_SLURM = ("partition", "account", "qos", "reservation", "constraint", "new_job", "sbatch_arg")
 _ON_KUBERNETES = ("kubeconfig", "context", "namespace", "selector", "pull_secret", "toleration", "pod_patch")
+_COMMON = "--format --output --against --guids --hosts --on --nodes --strict"
 
 
-@click.command("topology", cls=Command)
+@click.command("topology", cls=Command, common=_COMMON.split())
 @click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(allow_dash=True, readable=False))
 @format_option("table", "json", "html", "csv", "markdown", *EXPORT_FORMATS)
 @click.option("-o", "--output", metavar="FILE", help="Write to this file, not to standard output.")
