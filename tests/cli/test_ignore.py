@@ -64,7 +64,7 @@ def test_other_findings_still_count(fabricheck, troubled):
     assert fabricheck("detect", *troubled["detect"], "--ignore=rdma.slow-port").exit_code == 1
 
 
-@pytest.mark.parametrize("name", sorted(set(COMMANDS) - {"inject", "agent"}))
+@pytest.mark.parametrize("name", sorted(set(COMMANDS) - {"inject", "agent", "demo"}))
 def test_every_command_that_judges_has_the_option(name):
     assert any("--ignore" in option.opts for option in load_command(name).params)
 

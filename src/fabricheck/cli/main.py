@@ -16,6 +16,7 @@ from fabricheck.model.version import VERSION
 from fabricheck.model.wording import printable
 
 COMMANDS = {
+    "demo": "Watch faults being found in a simulated fabric.",
     "check": "Qualify nodes for distributed training and give a verdict.",
     "bench": "Run one collective or MoE benchmark.",
     "locate": "Name the bad host, adapter, switch or cable.",

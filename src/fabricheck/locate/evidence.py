@@ -7,6 +7,8 @@ from typing import Literal
 
 from fabricheck.model.codec import Json
 
+SIMULATED = "simulation"  # the probe, and the runner, of `demo`
+
 PartKind = Literal["host", "adapter", "switch", "cable"]
 Symptom = Literal["failed", "slow"]
 Defect = Literal["loss", "mtu", "dscp"]
@@ -151,7 +153,7 @@ class PathReport:
 
 @dataclass(frozen=True)
 class LocateEvidence:
-    probe: str = ""  # nccl, tcp, gloo, perftest, command or results
+    probe: str = ""  # nccl, tcp, gloo, perftest, command, results or simulation
     rounds: int = 0
     hosts: tuple[str, ...] = ()
     knowledge: Knowledge = "hosts"

@@ -7,7 +7,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from fabricheck.formats.hostlist import compress
-from fabricheck.locate.evidence import Fault, Gap, LocateEvidence, PairTrouble, Part, PartKind, label
+from fabricheck.locate.evidence import (
+    SIMULATED,
+    Fault,
+    Gap,
+    LocateEvidence,
+    PairTrouble,
+    Part,
+    PartKind,
+    label,
+)
 from fabricheck.locate.rules.cables import cable_of, cables_of, path_of
 from fabricheck.locate.rules.conditions import blind_spots, conditions
 from fabricheck.locate.rules.paths import DSCP, DSCP_FIX, LOSSY, MTU_FIX, SMALL_MTU, judge_paths
@@ -129,7 +138,7 @@ def without_ignored(found: LocateEvidence, findings: Iterable[Finding]) -> Locat
 
 def scope(found: LocateEvidence) -> str:
     """What the verdict covers, in one sentence."""
-    hosts = count(len(found.hosts), "host")
+    hosts = count(len(found.hosts), "simulated host" if found.probe == SIMULATED else "host")
     if found.probe == "results":
         done = f"judged {count(len(found.readings), 'result')} of {hosts}"
     else:
@@ -140,8 +149,7 @@ def scope(found: LocateEvidence) -> str:
                 f"probed {hosts} in {count(found.rounds, 'round')}, and their paths in {found.paths.rounds}"
             )
     missed = [part for gap in found.gaps for part in gap.parts]
-    named = f"named {listing(map(label, found.culprits), 3)}" if found.culprits else "named no part"
-    return f"{done}; {named}." + (f" Not covered: {_census(missed)}." if missed else "")
+    return f"{done}." + (f" Not covered: {_census(missed)}." if missed else "")
 
 
 def _census(parts: Iterable[Part]) -> str:
