@@ -4,10 +4,10 @@ from itertools import pairwise
 import pytest
 
 from fabricheck.locate.evidence import Fault, LocateEvidence, Part, Reading
-from fabricheck.model.errors import CannotTell
+from fabricheck.model.errors import CannotTell, InputError
 from fabricheck.model.findings import Finding
 from fabricheck.model.plan import Plan
-from fabricheck.run.drain import drain, plan_drain, put_back_passed, undo
+from fabricheck.run.drain import drain, plan_drain, put_back_passed, refuse_run_from_elsewhere, undo
 from fabricheck.schedulers.base import RUN_INCOMPLETE
 from fabricheck.schedulers.roster import lost_host
 from fabricheck.suites.evidence import Evidence
@@ -19,6 +19,9 @@ class Nodes:
 
     def __init__(self, count, **reasons):
         self.reasons = {f"n{number}": None for number in range(1, count + 1)} | reasons
+
+    def cluster(self):
+        return "east"
 
     def nodes(self):
         return dict(self.reasons)
@@ -155,3 +158,14 @@ def test_leaders_that_all_fail_in_turn_are_not_drained():
     )
     report = runs.judged(found)
     assert report.verdict == "fail" and not plan_drain(report.host_verdicts, Nodes(100), None).reasons
+
+
+@pytest.mark.parametrize(
+    ("runner", "cluster", "refusal"),
+    [("slurm", "west", "tested the cluster west, and this is east"), ("simulation", "", "a simulation")],
+)
+def test_a_run_from_elsewhere_drains_nothing(runner, cluster, refusal):
+    refuse_run_from_elsewhere(Plan("id", "slurm", 2, 60, cluster="east"), Nodes(2))
+    refuse_run_from_elsewhere(Plan("id", "ssh", 2, 60), Nodes(2))
+    with pytest.raises(InputError, match=refusal):
+        refuse_run_from_elsewhere(Plan("id", runner, 2, 60, cluster=cluster), Nodes(2))

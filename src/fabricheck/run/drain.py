@@ -7,8 +7,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from fabricheck.formats.hostlist import compress, expand
+from fabricheck.locate.evidence import SIMULATED
 from fabricheck.model.errors import FabricheckError, InputError
 from fabricheck.model.findings import Finding, declare
+from fabricheck.model.plan import Plan
 from fabricheck.model.wording import count, printable
 from fabricheck.report.hosts import HostVerdict
 from fabricheck.report.model import Report
@@ -25,7 +27,11 @@ _NOTHING = declare("drain.nothing", ["pass"], "There was no host to take out or 
 _OVER_LIMIT = declare(
     "drain.over-limit", ["fail"], "Draining would exceed `--max-drain`, so nothing was drained"
 )
-_REFUSED = declare("drain.refused", ["fail"], "The scheduler could not be reached, or refused")
+_REFUSED = declare(
+    "drain.refused",
+    ["fail"],
+    "The scheduler could not be reached or refused, or the run is of another cluster",
+)
 _UNKNOWN_HOST = declare(
     "drain.unknown-host", ["warn"], "The scheduler has no node of exactly the culprit's name"
 )
@@ -55,6 +61,7 @@ def act_on(report: Report, options: CheckOptions, acting: DrainOptions, *, dry_r
     findings: list[Finding] = []
     try:
         with _service(options) as scheduler:
+            refuse_run_from_elsewhere(report.evidence.plan, scheduler)
             if acting.put_back:  # first, since it makes room under the limit
                 findings += put_back_passed(report, scheduler, dry_run=dry_run)
             if acting.drain:
@@ -63,6 +70,18 @@ def act_on(report: Report, options: CheckOptions, acting: DrainOptions, *, dry_r
     except FabricheckError as error:
         findings.append(_REFUSED.fail("drain", str(error), "Drain or resume the hosts by hand."))
     return findings
+
+
+def refuse_run_from_elsewhere(plan: Plan, scheduler: Service) -> None:
+    """Two clusters may both have a `gpu01`."""
+    if plan.runner == SIMULATED:
+        raise InputError("the run was a simulation, so nothing was changed")
+    if plan.cluster and plan.runner == scheduler.name.lower():
+        here = scheduler.cluster()
+        if here and here != plan.cluster:
+            raise InputError(
+                f"the run tested the cluster {plan.cluster}, and this is {here}; nothing was changed"
+            )
 
 
 def _service(options: CheckOptions) -> AbstractContextManager[Service]:

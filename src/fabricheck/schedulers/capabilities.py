@@ -50,6 +50,9 @@ class Service(Protocol):
     name: str
     verb: str
 
+    def cluster(self) -> str:
+        """Its name, as a run's plan has it; empty if that is not known."""
+
     def nodes(self) -> dict[str, str | None]:
         """Every node, with the reason why it is out of service; None for one that is in service."""
 

@@ -20,6 +20,9 @@ class NodeService:
         self._client, self._taints = client, taints
         self._tainted: set[str] = set()
 
+    def cluster(self) -> str:
+        return self._client.cluster_name
+
     def nodes(self) -> dict[str, str | None]:
         nodes = {node["metadata"]["name"]: node for node in self._client.list(NODES)}
         self._tainted = {name for name, node in nodes.items() if _is_tainted(node)}

@@ -11,7 +11,7 @@ from fabricheck.fabric.survey import obtain_topology
 from fabricheck.schedulers import capabilities as can
 from fabricheck.schedulers.base import Request, Runner
 from fabricheck.schedulers.rounds import Patrols, Round, Turn
-from fabricheck.schedulers.slurm.api import nodes
+from fabricheck.schedulers.slurm.api import commands, nodes
 from fabricheck.schedulers.slurm.inspection import find_job
 from fabricheck.schedulers.slurm.leftovers import find_leftovers
 from fabricheck.schedulers.slurm.rounds import slurm_round
@@ -54,6 +54,9 @@ class Slurm(can.Scheduler, can.Drains, can.Cleans, can.OffersNodes, can.Inspects
 
 class _Service:
     name, verb = "Slurm", "drained"
+
+    def cluster(self) -> str:
+        return commands.setting("ClusterName")
 
     def nodes(self) -> dict[str, str | None]:
         return {name: None if node.in_service else node.reason for name, node in nodes.list_nodes().items()}
