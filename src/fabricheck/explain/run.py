@@ -26,7 +26,7 @@ from fabricheck.explain.rules.jobs import (
 from fabricheck.explain.rules.perftest import BANDWIDTH, judge_perftest
 from fabricheck.formats.text import source_name, stream_text
 from fabricheck.model.errors import InputError
-from fabricheck.model.findings import Finding, counted, declare, ignoring, worst_first
+from fabricheck.model.findings import SERIOUS, Finding, counted, declare, ignoring, worst_first
 from fabricheck.model.options import validate
 from fabricheck.model.wording import count, listing, natural
 from fabricheck.nccl.benchmark_logs import BenchmarkLog
@@ -227,7 +227,7 @@ def _gaps(
     # An unfamiliar warning is harmless only if the job is seen to get past it.
     in_doubt = (
         any(finding.id in _MAYBE_HARMLESS for finding in findings)
-        and not any(finding.level in ("fail", "unknown") for finding in findings)
+        and not any(finding.level in SERIOUS for finding in findings)
         and not (logs.benchmarks or any(process.initialised for process in processes))
     )
     # A quiet kernel says nothing of a job's log beside it.

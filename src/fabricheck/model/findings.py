@@ -13,6 +13,7 @@ Verdict = Literal["pass", "warn", "unknown", "fail"]
 Level = Literal["pass", "skip", "warn", "unknown", "fail"]
 
 WORST_FIRST: tuple[Level, ...] = ("fail", "unknown", "warn", "skip", "pass")
+SERIOUS: tuple[Level, ...] = ("fail", "unknown")  # with one of these, nothing has passed
 _SPOILERS: tuple[Verdict, ...] = ("fail", "unknown", "warn")
 
 

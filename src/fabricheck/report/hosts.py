@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fabricheck.model.findings import Finding, Verdict, counted, verdict_of, worst_first
+from fabricheck.model.findings import SERIOUS, Finding, Verdict, counted, verdict_of, worst_first
 from fabricheck.model.grouping import grouped
 from fabricheck.model.wording import listing
 from fabricheck.nccl.rules.line_rate import LINE_RATE, MINIMUM
-from fabricheck.suites.attribution import SHARED_CAUSE, is_imposed
+from fabricheck.suites.attribution import is_imposed, is_of_all_hosts
 from fabricheck.suites.evidence import Evidence
 
 NOT_CLEARED = "the pair probes did not clear it"
@@ -41,17 +40,16 @@ def judge_each_host(
     weighed = (one.but(level="unknown") if is_imposed(one) else one for one in counted(findings))
     ordered = worst_first(sorted(weighed, key=lambda finding: finding.id not in first))
     own = grouped((host, finding) for finding in ordered for host in finding.hosts)
-    untested = _untested(evidence, findings)
-    took_part = [host for host in evidence.asked_hosts if host not in untested]
+    untested, set_aside = _untested(evidence, findings), set(evidence.set_aside)
+    took_part = [host for host in evidence.asked_hosts if host not in untested and host not in set_aside]
     doubt = _shared_doubt(evidence, ordered, len(took_part)) if heed_doubts else ""
     passed = _ONLY_NODE_CHECKS if evidence.quick and not evidence.pairs_were_probed else "passed"
     verdicts = {}
     for host in evidence.asked_hosts:
         verdict = verdict_of(own.get(host, ()))
-        if verdict in ("fail", "unknown"):
+        if verdict in SERIOUS:
             verdicts[host] = HostVerdict(verdict, _reason(own[host][0], host))
-        elif reason := untested.get(host) or doubt:
-            reason = doubt if doubt and reason == _SET_ASIDE else reason
+        elif reason := untested.get(host) or doubt or (_SET_ASIDE if host in set_aside else ""):
             verdicts[host] = HostVerdict("unknown", reason)
         else:
             verdicts[host] = HostVerdict(
@@ -75,8 +73,7 @@ def not_cleared(evidence: Evidence, findings: Sequence[Finding]) -> list[str]:
 
 
 def _untested(evidence: Evidence, findings: Sequence[Finding]) -> dict[str, str]:
-    reasons = dict.fromkeys(evidence.set_aside, _SET_ASIDE)
-    reasons |= dict.fromkeys(not_cleared(evidence, findings), NOT_CLEARED)
+    reasons = dict.fromkeys(not_cleared(evidence, findings), NOT_CLEARED)
     return reasons | {host: f"was not tested: {why}" for host, why in evidence.plan.unavailable.items()}
 
 
@@ -84,16 +81,18 @@ def _shared_doubt(evidence: Evidence, ordered: Sequence[Finding], hosts_left: in
     """Why none of the hosts that stayed in the run can be called safe; empty if they can."""
     asked = set(evidence.asked_hosts)
     for finding in ordered:
-        casts_doubt = not finding.id.startswith(_NO_DOUBT_ON_HOSTS) or finding.id in _DOUBT_ALL_THE_SAME
-        if finding.level in ("fail", "unknown") and asked.isdisjoint(finding.hosts) and casts_doubt:
-            is_of_all = finding.fix.startswith(SHARED_CAUSE) and not re.search("[/ ]", finding.subject)
-            return finding.message.partition("\n")[0] if is_of_all else _reason(finding, "")
+        if finding.level in SERIOUS and asked.isdisjoint(finding.hosts) and _concerns_hosts(finding):
+            return finding.message.partition("\n")[0] if is_of_all_hosts(finding) else _reason(finding, "")
     if unfinished := evidence.unfinished:
         return f"the run did not finish {listing(unfinished)}"
     needs_peers = evidence.quick or not _WITHOUT_A_NETWORK.issuperset(evidence.suites)
     if hosts_left == 1 < len(asked) and needs_peers:
         return "no other host was left to test its network with"
     return ""
+
+
+def _concerns_hosts(finding: Finding) -> bool:
+    return not finding.id.startswith(_NO_DOUBT_ON_HOSTS) or finding.id in _DOUBT_ALL_THE_SAME
 
 
 def _reason(finding: Finding, host: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fabricheck.model.findings import Finding, as_shown
+from fabricheck.model.findings import SERIOUS, Finding, as_shown
 from fabricheck.model.wording import printable
 from fabricheck.report.model import Report
 
@@ -19,6 +19,6 @@ def _test(number: int, finding: Finding) -> list[str]:
     name = printable(f"{finding.id} {finding.subject}").replace("\\", "\\\\").replace("#", "\\#")
     if finding.level == "skip":
         return [f"ok {number} - {name} # SKIP {printable(finding.message)}"]
-    status = "not ok" if finding.level in ("fail", "unknown") else "ok"
+    status = "not ok" if finding.level in SERIOUS else "ok"
     notes = f"{finding.level}: {finding.message}" + (f"\nfix: {finding.fix}" if finding.fix else "")
     return [f"{status} {number} - {name}", *(f"# {printable(line)}" for line in notes.split("\n"))]

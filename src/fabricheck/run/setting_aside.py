@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from fabricheck.formats.hostlist import compress
 from fabricheck.locate.suite import LOCATE
-from fabricheck.model.findings import Finding, counted
+from fabricheck.model.findings import SERIOUS, Finding, counted
 from fabricheck.model.grouping import grouped
 from fabricheck.report.hosts import NOT_CLEARED, not_cleared
 from fabricheck.run import registry
@@ -19,7 +19,7 @@ _MOST_LINES = 5  # of progress; the report has them all
 
 def convictions(findings: Sequence[Finding], hosts: Collection[str]) -> list[Finding]:
     """The findings that rule out some of these hosts."""
-    serious = (finding for finding in counted(findings) if finding.level in ("fail", "unknown"))
+    serious = (finding for finding in counted(findings) if finding.level in SERIOUS)
     return [finding for finding in serious if any(host in hosts for host in finding.hosts)]
 
 

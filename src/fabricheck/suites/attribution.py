@@ -6,11 +6,12 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 
 from fabricheck.formats.hostlist import compress
-from fabricheck.model.findings import Finding
+from fabricheck.model.findings import SERIOUS, Finding
 from fabricheck.model.grouping import grouped
 
-SHARED_CAUSE = "Every host fails alike, so look first at what they share: the image, the options or a switch."
-_SERIOUS = ("fail", "unknown")
+_SHARED_CAUSE = (
+    "Every host fails alike, so look first at what they share: the image, the options or a switch."
+)
 _TAKEN_AWAY = (
     "kubernetes.pod-deleted",
     "kubernetes.pod-evicted",
@@ -54,7 +55,7 @@ def said_once(findings: Iterable[Finding], hosts: Collection[str]) -> Iterator[F
     """A failure that all these hosts have alike becomes one finding, which is held against none of them."""
     own = []
     for finding in findings:
-        if finding.hosts and finding.level in _SERIOUS and len(hosts) > 1:
+        if finding.hosts and finding.level in SERIOUS and len(hosts) > 1:
             own.append(finding)
         else:
             yield finding
@@ -66,7 +67,12 @@ def said_once(findings: Iterable[Finding], hosts: Collection[str]) -> Iterator[F
 
 
 def as_shared(finding: Finding, hosts: Iterable[str], part: str = "") -> Finding:
-    return finding.on().but(subject=compress(hosts) + part, fix=f"{SHARED_CAUSE} {finding.fix}")
+    return finding.on().but(subject=compress(hosts) + part, fix=f"{_SHARED_CAUSE} {finding.fix}")
+
+
+def is_of_all_hosts(finding: Finding) -> bool:
+    """It came from `as_shared`, and names no part. Stored runs hold nothing but its words to tell by."""
+    return finding.fix.startswith(_SHARED_CAUSE) and not re.search("[/ ]", finding.subject)
 
 
 def _likeness(finding: Finding) -> tuple[str, str, str, str]:
