@@ -13,7 +13,9 @@ cmd_base() { # DIR
     mmdebstrap --quiet --variant=apt --include=python3,python3-venv bookworm "$1/base.tar" "deb $mirror bookworm main"
 }
 
-builder() { buildah --root "$WORK/store" --runroot "$WORK/run" --storage-driver overlay "$@"; }
+builder() { # without skip_mount_home, the store stays mounted after the build
+    buildah --root "$WORK/store" --runroot "$WORK/run" --storage-driver overlay --storage-opt overlay.skip_mount_home=true "$@"
+}
 
 # The base carries the wheels, so that pip needs none of this machine's settings inside the build.
 download_wheels() {
