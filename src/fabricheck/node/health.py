@@ -27,7 +27,7 @@ def read_health(root: str, node: Detection, uuids: Sequence[str], *, every_gpu: 
     if not uuids and not every_gpu:
         return Health(counters)
     vendor = vendor_at(root, node.gpus)
-    xids = _xids(root) if vendor.name == NVIDIA else None
+    xids = read_xids(root) if vendor.name == NVIDIA else None
     try:
         return Health(counters, _ours(vendor.health(), uuids), xids=xids)
     except FileNotFoundError:
@@ -42,7 +42,7 @@ def _ours(gpus: Sequence[GpuHealth], uuids: Sequence[str]) -> tuple[GpuHealth, .
     return tuple(gpu for gpu in gpus if gpu.uuid.removeprefix("GPU-") in wanted) or tuple(gpus)
 
 
-def _xids(root: str) -> tuple[str, ...] | None:
+def read_xids(root: str) -> tuple[str, ...] | None:
     try:
         log = os.open(f"{root}/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
     except OSError:

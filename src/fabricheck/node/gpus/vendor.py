@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import subprocess
 from collections.abc import Mapping
 from typing import Protocol
@@ -33,19 +34,25 @@ class Vendor(Protocol):
 
 def ask(*command: str) -> str:
     try:
-        done = subprocess.run(
+        with subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             text=True,
             errors="replace",
-            timeout=_TOOL_TIMEOUT_S,
-        )
+        ) as tool:
+            atexit.register(tool.kill)  # `watch --once` does not wait for one that hangs
+            try:
+                output, errors = tool.communicate(timeout=_TOOL_TIMEOUT_S)
+            finally:
+                tool.kill()
+                atexit.unregister(tool.kill)
     except FileNotFoundError:
         raise
     except (subprocess.TimeoutExpired, OSError) as error:
         raise ToolFailed(str(error)) from error
-    if done.returncode:
-        complaint = " ".join((done.stdout + done.stderr).split())
-        raise ToolFailed(complaint[:300] or f"exit status {done.returncode}")
-    return done.stdout
+    if tool.returncode:
+        complaint = " ".join((output + errors).split())
+        raise ToolFailed(complaint[:300] or f"exit status {tool.returncode}")
+    return output
