@@ -22,7 +22,11 @@ has_room() {
 
 # Succeeds if the node is then out of service. Somebody else's reason stays.
 drain() {
-    [ "$(present_reason)" = none ] || return 0
+    case $(present_reason) in
+    "") return 1 ;;  # the controller does not answer
+    none) ;;
+    *) return 0 ;;
+    esac
     if has_room; then
         scontrol update nodename="$node" state=drain reason="$1"
     else
@@ -43,6 +47,7 @@ fi
 line=$($WATCH --once)
 case $?:$line in
 "1:fabricheck: watch: "*) drain "$line" ;;
+"0:fabricheck: watch: "*"new faults count after"*) ;;  # so soon after a boot, a pass proves nothing
 "0:fabricheck: watch: "*)
     case $(present_reason) in
     "fabricheck: watch: "*) scontrol update nodename="$node" state=undrain ;;

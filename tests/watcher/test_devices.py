@@ -2,6 +2,9 @@
 
 import random
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +12,21 @@ from fabricheck.model.optics import Lanes
 from fabricheck.node.mlxlink import parse_optics
 from fabricheck.watcher import tools
 from fabricheck.watcher.model import DAY, HOUR
+from tests.support import wait_until
 from tests.watcher.nodes import Node, mlxlink_json, nvidia_smi
+
+# It waits only until the vendor's program has written its process id.
+IMPATIENT = """
+import os, sys, time
+from fabricheck.watcher import command, tools
+
+def wait(self):
+    while not os.path.exists(sys.argv[1]):
+        time.sleep(0.01)
+
+tools.Tools.wait = wait
+command.main(sys.argv[1:])
+"""
 
 
 @pytest.fixture
@@ -49,7 +66,23 @@ def test_a_gpu_that_leaves_the_bus_fails_over_a_reboot(node):
 def test_a_program_that_hangs_does_not_hold_up_the_verdict(node, program, monkeypatch):
     monkeypatch.setattr(tools, "_PATIENCE_S", 0.1)
     program("nvidia-smi", "exec sleep 3")
+    node.tree.write("dev/kmsg", "")
     assert node.look(tools=True) == {"watch.gpu-tool": "warn"}
+    node.tree.write("dev/kmsg", "4,1,1,-;NVRM: Xid (PCI:0000:04:00): 79, pid=1")
+    for after_s in (1, 2 * DAY):
+        assert node.look(after_s, tools=True) == {"watch.gpu-tool": "warn", "watch.gpu-xid": "fail"}
+
+
+def test_a_program_that_hangs_does_not_outlive_a_single_look(node, program, tmp_path):
+    program("nvidia-smi", f"cd {tmp_path}; echo $$ >new; mv new pid; exec sleep 100")
+    subprocess.run([sys.executable, "-c", IMPATIENT, tmp_path / "pid", "--once", *node.arguments], check=True)
+    process = Path("/proc", (tmp_path / "pid").read_text().strip())
+    wait_until(lambda: not (process / "exe").exists(), "the program to end", 5)
+
+
+def test_a_gpu_that_nvidia_smi_has_lost_fails_although_sysfs_still_lists_it(node, program):
+    program("nvidia-smi", "echo Unable to determine the device handle for GPU1: Unknown Error; exit 255")
+    assert node.look(tools=True) == {"watch.gpu-gone": "fail"}
 
 
 def test_a_node_without_gpus_may_have_a_failing_nvidia_smi(tmp_path, program):

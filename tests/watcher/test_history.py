@@ -62,8 +62,18 @@ def test_the_history_of_a_later_release_is_left_alone(node):
     with closing(sqlite3.connect(node.state / "watch.sqlite")) as database:
         database.execute("PRAGMA user_version = 2")
     before = (node.state / "watch.sqlite").read_bytes()
-    assert node.look() == TROUBLE
+    assert node.look() == {"watch.history": "unknown"}
     assert (node.state / "watch.sqlite").read_bytes() == before
+
+
+def test_a_history_that_is_locked_against_readers_is_no_pass(node, monkeypatch):
+    monkeypatch.setattr(store, "_LOCK_WAIT_S", 0)
+    node.add("mlx5_0", link_downed=3)
+    node.look()
+    with closing(sqlite3.connect(node.state / "watch.sqlite")) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        assert node.look() == {"watch.history": "unknown"}
+    assert node.look() == FLAPPING
 
 
 def test_what_cannot_be_saved_still_counts_and_is_saved_later(node, monkeypatch):

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from fabricheck.watcher.metrics import metrics
 from fabricheck.watcher.model import DAY, HOUR
 from tests.node.trees import roce_node
 from tests.watcher.nodes import Node
@@ -120,6 +121,27 @@ def test_a_reboot_mends_nothing_by_itself(node):
     assert node.look() == FLAPPING | SLOWER
 
 
+def test_rails_that_were_too_few_or_unequal_stay_so_over_a_reboot(tmp_path):
+    node = Node(tmp_path, 4)
+    node.link("mlx5_1", rate=200)
+    node.look(expect_hcas=8)
+    node.boot()
+    assert node.look(expect_hcas=8) == SLOWER | GONE
+    node.link("mlx5_1", rate=400)
+    assert node.look(expect_hcas=4) == {}
+
+
+@pytest.mark.parametrize(("down", "expected"), [(3, {}), (1, DOWN | DROPPED)])
+def test_a_shutdown_may_outlast_the_watcher_but_one_rail_alone_has_failed(tmp_path, down, expected):
+    node = Node(tmp_path, 4)
+    node.look()
+    for device in node.devices[:down]:
+        node.link(device, "DOWN")
+    node.look()
+    node.boot()
+    assert node.look() == expected
+
+
 def test_links_that_a_shutdown_takes_down_have_not_dropped(node):
     for _ in range(4):
         for state in ("DOWN", "ACTIVE"):
@@ -212,6 +234,30 @@ def test_a_rail_is_known_by_its_slot_when_the_names_move(node):
     (folder / "ibp2s0").rename(folder / "mlx5_0")
     node.look()
     assert node.finding("watch.rail-gone").message == "is gone from 0000:02:00.0"
+    assert metrics(node.status).count("fabricheck_watch_rail_up{") == 2
+
+
+@pytest.mark.parametrize("rate", [100, 400])
+def test_a_side_port_that_inherits_the_name_of_a_lost_rail_is_not_that_rail(tmp_path, rate):
+    node = Node(tmp_path, 4)
+    node.tree.roce("mlx5_4", "storage", "10.9.0.5/24", rate=rate, pci=node.tree.function())
+    node.look()
+    folder = node.root / "sys/class/infiniband"
+    moves = [(folder / "mlx5_3", tmp_path / "away"), (folder / "mlx5_4", folder / "mlx5_3")]
+    for old, new in moves:
+        old.rename(new)
+    assert node.look() == node.look() == GONE | DROPPED
+    for old, new in reversed(moves):
+        new.rename(old)
+    node.look()
+    assert (node.look(DAY), len(node.status.memory.rails)) == ({}, 4)
+
+
+def test_the_counts_that_a_replacement_brings_along_are_old(node):
+    node.tree.write(f"{node.port('mlx5_0')}/gids/0", "fe80:0000:0000:0000:aaaa:0000:0000:0001")
+    node.set("mlx5_0", link_downed=9, symbol_error=900)
+    assert node.look() == {}
+    assert drop(node) == DROPPED
 
 
 def test_an_adapter_that_a_pod_has_taken_is_not_gone(node):
@@ -240,11 +286,25 @@ def test_errors_warn_only_when_they_come_thick(node):
     assert node.look(DAY) == {}
 
 
-def test_a_clock_that_was_set_back_does_not_prolong_a_failure(node):
+@pytest.mark.parametrize("step", [-365 * DAY, 365 * DAY])
+def test_a_step_of_the_clock_neither_starts_nor_ends_nor_prolongs_a_failure(node, step):
+    assert [drop(node, 7 * HOUR) for _ in range(2)] == [DROPPED] * 2
+    node.now += step
+    assert drop(node) == DROPPED
+    drop(node, times=2)
+    node.now += step
+    assert node.look(DAY - 10) == FLAPPING
+    assert node.look(10) == {}
+
+
+def test_a_node_may_boot_with_a_dead_clock(node):
     drop(node, times=3)
-    node.now -= 365 * DAY
+    node.look(DAY - HOUR)
+    node.now, true_time = 30, node.now
+    node.boot()
     assert node.look() == FLAPPING
-    assert node.look(DAY) == {}
+    node.now = true_time + 300
+    assert (node.look(), node.look(HOUR)) == (FLAPPING, {})
 
 
 def test_a_node_without_rdma_is_skipped(tmp_path):

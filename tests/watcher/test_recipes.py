@@ -1,10 +1,13 @@
 """The recipes whose hosts have no bed: they are held to those programs' contracts."""
 
 import json
+import os
+import shlex
 import subprocess
 
 import pytest
 
+from fabricheck.watcher.output import reason_line
 from tests.support import ROOT
 from tests.watcher.nodes import Node
 
@@ -21,6 +24,30 @@ def test_nhc_dies_only_of_a_verdict(program, watcher, died):
     script = 'die() { echo "$@"; }; . "$0"; check_fabricheck'
     done = subprocess.run(["bash", "-c", script, RECIPES / "fabricheck.nhc"], capture_output=True, text=True)
     assert (done.stdout, done.returncode) == (died, int(bool(died)))
+
+
+def slurm_hook(line, status, sinfo, **environment):
+    """Its exit status, and what it told scontrol."""
+    stand_ins = f'sinfo() {{ {sinfo}; }}; scontrol() {{ echo "$@"; }}; logger() {{ :; }}; '
+    stand_ins += f"watcher() {{ echo {shlex.quote(line)}; return {status}; }}; "
+    environment |= {"SLURMD_NODENAME": "gpu01", "WATCH": "watcher"}
+    command = ["sh", "-c", stand_ins + '. "$0"', RECIPES / "slurm-hook.sh"]
+    done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+    return done.returncode, done.stdout
+
+
+def test_the_slurm_hook_returns_no_node_that_has_only_just_booted(tmp_path):
+    node, told = Node(tmp_path), []
+    node.boot()
+    for after_s in (1, 600):
+        node.look(after_s)
+        told.append(slurm_hook(reason_line(node.status.findings), 0, f"echo '{FAILED}'")[1])
+    assert told == ["", "update nodename=gpu01 state=undrain\n"]
+
+
+def test_the_prolog_does_not_fail_without_having_drained():
+    """Slurm would drain the node with a reason of its own, which nothing of ours takes back."""
+    assert slurm_hook(FAILED, 1, "false", SLURM_SCRIPT_CONTEXT="prolog_slurmd") == (0, "")
 
 
 def test_node_problem_detector_gets_0_for_good_1_for_bad_and_else_unknown(fabricheck, tmp_path):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from fabricheck.model.counters import CONGESTION, LOSSES, PACKETS
 from fabricheck.model.exposition import Series, exposition
 from fabricheck.model.findings import as_shown, verdict_of
 from fabricheck.watcher.model import Gpus, Rail
-from fabricheck.watcher.rules.links import DROP_COUNTERS, ERROR_COUNTERS, is_full
+from fabricheck.watcher.rules.links import DROP_COUNTERS, ERROR_COUNTERS, GONE, is_full
 from fabricheck.watcher.watcher import Status
 
 HELP = {
@@ -41,7 +41,8 @@ _BYTES_A_GIGABIT = 1e9 / 8
 
 def metrics(status: Status) -> str:
     memory = status.memory
-    series = [*_verdict(status), *(one for rail in memory.rails for one in _rail(rail)), *_gpus(memory.gpus)]
+    rails = (one for rail in memory.rails for one in _rail(rail, _device(rail, memory.rails)))
+    series = [*_verdict(status), *rails, *_gpus(memory.gpus)]
     return exposition(
         "fabricheck_watch_",
         HELP,
@@ -58,8 +59,14 @@ def _verdict(status: Status) -> Iterator[Series]:
     yield "last_sample_time_seconds", {}, status.memory.time
 
 
-def _rail(rail: Rail) -> Iterator[Series]:
-    labels: dict[str, object] = {"device": rail.adapter}
+def _device(rail: Rail, rails: Sequence[Rail]) -> str:
+    """Another rail may have inherited the name of one that is gone, and no two series may be alike."""
+    is_shared = any(other is not rail and other.name == rail.name for other in rails)
+    return f"{rail.adapter}@{rail.pci}" if is_shared and rail.state == GONE else rail.adapter
+
+
+def _rail(rail: Rail, device: str) -> Iterator[Series]:
+    labels: dict[str, object] = {"device": device}
     yield "rail_up", labels, int(rail.is_up)
     yield "rail_rate_bytes_per_second", labels, rail.rate_gbit_s * _BYTES_A_GIGABIT
     yield "rail_best_rate_bytes_per_second", labels, rail.best_rate_gbit_s * _BYTES_A_GIGABIT

@@ -76,6 +76,7 @@ class Rail:
     device: str
     port: int = 1
     pci: str = ""
+    guid: str = ""
     netdev: str = ""
     link_layer: str = ""
     state: str = ""  # as last read
@@ -112,6 +113,7 @@ class Xid:
     time: float
     gpu: str
     number: int
+    unanswered: bool = False  # the vendor's program has failed ever since
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,7 @@ class Memory:
     rails: tuple[Rail, ...] = ()
     gpus: Gpus = field(default_factory=Gpus)
     side_ports: dict[str, float] = field(default_factory=dict)  # those seen at work, with their best rates
+    incomplete: bool = False  # the rails are too few, or some have never been as fast as the others
 
     @property
     def is_settling(self) -> bool:

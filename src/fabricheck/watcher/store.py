@@ -38,6 +38,7 @@ class Store:
     def __init__(self, folder: str) -> None:
         self.path = os.path.join(folder, HISTORY_FILE)
         self.trouble = ""  # with the last update
+        self.hides_past = False  # there is a history, and it has never been read
         self._memory = Memory()
         self._saved = ""  # the text on disk from which `_memory` descends
         self._unsaved: list[Event] = []
@@ -52,14 +53,16 @@ class Store:
 
     def update(self, change: Change) -> Memory:
         """Calls `change` exactly once, and under the lock if that can be had."""
-        self.trouble = ""
+        self.trouble, self.hides_past = "", False
         connection = None
         try:
             connection = self._begin()
         except (sqlite3.Error, OSError, Unreadable) as error:
             self.trouble = f"cannot be saved in {self.path}: {error}"
-            with suppress(Unreadable):
+            try:
                 self._adopt(_read(self.path, 0)[0])
+            except Unreadable:
+                self.hides_past = not self._saved and os.path.isfile(self.path)
         try:
             self._memory, events = change(self._memory)
             self._unsaved = [*self._unsaved, *events][-_MOST_EVENTS:]

@@ -11,7 +11,7 @@ from functools import partial
 from fabricheck.model.node import Detection
 from fabricheck.model.optics import Optics
 from fabricheck.model.preflight import Health
-from fabricheck.node.health import read_health
+from fabricheck.node.health import read_health, read_xids
 from fabricheck.node.mlxlink import mlxlink_program, read_optics
 from fabricheck.watcher.model import HOUR, MINUTE, Rail, ToolSample
 
@@ -46,7 +46,9 @@ class Tools:
         if self._health:
             return ToolSample(self._health.pop(0), optics)
         if self._is_running("gpus") and time.monotonic() - self._started["gpus"] >= _PATIENCE_S:
-            return ToolSample(Health(gpu_error=f"it gave no answer in {_PATIENCE_S:g} s"), optics)
+            # The faults that hang it are those that the kernel logs.
+            error = f"it gave no answer in {_PATIENCE_S:g} s"
+            return ToolSample(Health(gpu_error=error, xids=read_xids(self._prefix)), optics)
         return ToolSample(None, optics)
 
     def _start(self, name: str, every_s: float, read: Callable[[], None]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from fabricheck.model.errors import CannotTell, InputError
-from fabricheck.model.findings import Finding, ignoring, worst_first
+from fabricheck.model.findings import Finding, Level, ignoring, worst_first
 from fabricheck.node import sysfs
 from fabricheck.watcher.model import Event, Memory
 from fabricheck.watcher.options import USUAL_STATE, WatchOptions
@@ -71,5 +71,6 @@ class Watcher:
         findings = list(judge_memory(memory, memory.time))
         if trouble:
             fix = "Check the disk, and that this user may write to --state. The watching goes on."
-            findings.append(HISTORY.warn(memory.host, f"has a history that {trouble}", fix))
+            level: Level = "unknown" if self.store.hides_past else "warn"
+            findings.append(HISTORY.at(level, memory.host, f"has a history that {trouble}", fix))
         return Status(memory, tuple(worst_first(ignoring(findings, self._options.ignore))))

@@ -26,7 +26,7 @@ _READINGS_LAST_S = 3 * HOUR  # those of the vendors' programs, of which the rare
 def with_tools(memory: Memory, tools: ToolSample) -> tuple[Memory, list[Event]]:
     rails = tuple(
         replace(rail, signal=next_signal(rail, tools.optics[rail.name], memory.time))
-        if rail.name in tools.optics
+        if rail.is_up and rail.name in tools.optics
         else rail
         for rail in memory.rails
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fabricheck.model.counters import BITS, ERRORS
@@ -41,7 +41,9 @@ def follow(rail: Rail, port: Port | None, counters: Mapping[str, int], interval:
     """`port` is None for one that sysfs no longer has."""
     if interval.rebooted:
         rail = replace(rail, state="", counters={}, drop_uncounted=False)
-    elif port and port.netdev != rail.netdev:  # the counts of one interface say nothing about another's
+    elif port is None or _is_another_adapter(rail, port):
+        rail = replace(rail, counters={})
+    elif port.netdev != rail.netdev:  # the counts of one interface say nothing about another's
         kept = {name: n for name, n in rail.counters.items() if name not in _OF_THE_NETDEV}
         rail = replace(rail, counters=kept)
     rises = {name: rise_of(name, rail.counters.get(name), value) for name, value in counters.items()}
@@ -69,18 +71,30 @@ def is_full(name: str, value: int) -> bool:
     return value in (2 ** BITS.get(name, 32) - 1, 2**32 - 1, 2**64 - 1)
 
 
-def without_shutdown(rail: Rail, last_sample: float) -> Rail:
-    """Takes back the drop that a node's own shutdown caused."""
-    if not rail.drops or last_sample - rail.drops[-1] > _SHUTDOWN_S:
+def without_shutdown(rails: Sequence[Rail], last_sample: float) -> tuple[Rail, ...]:
+    """Takes back the drops that a node's own shutdown caused. It may have got through only some rails."""
+    down = sum(not rail.is_up for rail in rails if rail.has_worked)
+    if down == 1 and any(rail.is_up for rail in rails):
+        return tuple(rails)
+    return tuple(_without_last_drop(rail, last_sample) for rail in rails)
+
+
+def _without_last_drop(rail: Rail, last_sample: float) -> Rail:
+    if rail.is_up or not rail.drops or last_sample - rail.drops[-1] > _SHUTDOWN_S:
         return rail
     since = None if rail.flapping_since == rail.drops[-1] else rail.flapping_since
     return replace(rail, drops=rail.drops[:-1], flapping_since=since, fault="")
 
 
+def _is_another_adapter(rail: Rail, port: Port) -> bool:
+    return any(old and new and old != new for old, new in ((rail.guid, port.guid), (rail.pci, port.pci)))
+
+
 def _with_link(rail: Rail, port: Port | None) -> Rail:
     if port is None:
         return replace(rail, state=GONE, readable=True, rate_gbit_s=0.0)
-    rail = replace(rail, device=port.device, pci=port.pci or rail.pci, netdev=port.netdev)
+    pci, guid = port.pci or rail.pci, port.guid or rail.guid
+    rail = replace(rail, device=port.device, pci=pci, guid=guid, netdev=port.netdev)
     if not port.state:
         return replace(rail, readable=False)
     rate = port.rate_gbit_s if port.active else 0.0  # a port without a link shows a false one
@@ -104,15 +118,10 @@ def _fault(rail: Rail) -> Fault:
 
 
 def _forget(rail: Rail, interval: Interval) -> Rail:
-    """Drops what no longer counts. A clock that was set back must not prolong a fault."""
     now, policy = interval.end, interval.policy
-    if rail.troubled_at > now and not interval.is_settling:
-        since = rail.flapping_since and min(rail.flapping_since, now)
-        drops = tuple(min(drop, now) for drop in rail.drops)
-        rail = replace(rail, troubled_at=now, drops=drops, flapping_since=since)
     if rail.drops and rail.fault not in ("down", "gone") and now - rail.troubled_at >= policy.clean_s:
         rail = replace(rail, drops=(), flapping_since=None)
-    if rail.burst and abs(now - rail.burst.time) >= policy.clean_s:
+    if rail.burst and now - rail.burst.time >= policy.clean_s:
         rail = replace(rail, burst=None)
     return rail
 

@@ -19,7 +19,7 @@ _DOWN = declare(
     ["warn", "fail"],
     "A rail is down. Ports that have never worked, and may be uncabled on purpose, only warn",
 )
-SLOWER = declare("watch.rail-slower", ["fail"], "A rail is slower than it was, or than the other rails")
+_SLOWER = declare("watch.rail-slower", ["fail"], "A rail is slower than it was, or than the other rails")
 _GONE = declare("watch.rail-gone", ["fail"], "A rail has left sysfs, or there are fewer than `--expect-hcas`")
 _UNREADABLE = declare("watch.rail-unreadable", ["unknown"], "A rail's state cannot be read")
 _DROPPED = declare("watch.link-dropped", ["warn"], "A rail lost its link within the clean time")
@@ -40,7 +40,7 @@ def judge_present(memory: Memory) -> Iterator[Finding]:
     for rail in memory.rails:
         yield from _judge_link(memory, rail)
     expected, found = memory.policy.expect_hcas, len(memory.rails)
-    if expected and found < expected and not memory.is_settling:
+    if memory.incomplete and expected and found < expected:
         fix = "Look for the missing adapter in `lspci` and `dmesg`."
         yield _GONE.fail(memory.host, f"has {count(found, 'rail')}; {expected} expected", fix)
     elif not found:
@@ -56,15 +56,12 @@ def judge_past(memory: Memory, now: float) -> Iterator[Finding]:
         subject, left_s = f"{memory.host}/{rail.adapter}", clean_s - max(now - rail.troubled_at, 0)
         if rail.drops and left_s > 0:
             last = f"{format_duration(now - rail.drops[-1])} ago"
+            often = f"dropped its link {len(rail.drops)} times, last {last}"
             if rail.flapping_since is not None:
-                fix = (
-                    f"{_REPLACE} Then run {CLEAR}. With no new drop, it passes in {format_duration(left_s)}."
-                )
-                yield _FLAPPING.fail(subject, f"dropped its link {len(rail.drops)} times, last {last}", fix)
+                passes = f"With no new drop, it passes in {format_duration(left_s)}."
+                yield _FLAPPING.fail(subject, often, f"{_REPLACE} Then run {CLEAR}. {passes}")
             elif len(rail.drops) > 1:
-                yield _DROPPED.warn(
-                    subject, f"dropped its link {len(rail.drops)} times, last {last}", _REPLACE
-                )
+                yield _DROPPED.warn(subject, often, _REPLACE)
             else:
                 fix = "If nobody worked on this cable or its switch, look at both."
                 yield _DROPPED.warn(subject, f"dropped its link {last}", fix)
@@ -76,12 +73,12 @@ def judge_past(memory: Memory, now: float) -> Iterator[Finding]:
 
 def slower_than_it_was(subject: str, rate_gbit_s: float, rail: Rail) -> Finding:
     message = f"runs at {rate_gbit_s:g} Gb/s; it ran at {rail.best_rate_gbit_s:g}"
-    return SLOWER.fail(subject, message, f"{CABLE} If that is meant, run {CLEAR}.")
+    return _SLOWER.fail(subject, message, f"{CABLE} If that is meant, run {CLEAR}.")
 
 
 def _judge_link(memory: Memory, rail: Rail) -> Iterator[Finding]:
     subject = f"{memory.host}/{rail.adapter}"
-    fastest = max(other.rate_gbit_s for other in memory.rails)
+    fastest = max(other.best_rate_gbit_s for other in memory.rails)
     if rail.fault == "gone":
         fix = f"Look for it in `lspci` and `dmesg`. If it was taken out on purpose, run {CLEAR}."
         yield _GONE.fail(subject, "is gone" + (f" from {rail.pci}" if rail.pci else ""), fix)
@@ -93,16 +90,16 @@ def _judge_link(memory: Memory, rail: Rail) -> Iterator[Finding]:
         yield _DOWN.at(level, subject, "is down" + ("" if rail.state == "DOWN" else f" ({rail.state})"), fix)
     elif rail.fault == "slower":
         yield slower_than_it_was(subject, rail.rate_gbit_s, rail)
+    elif memory.incomplete and 0 < rail.best_rate_gbit_s < fastest:
+        message = f"runs at {rail.best_rate_gbit_s:g} Gb/s; the other rails run at {fastest:g}"
+        yield _SLOWER.fail(
+            subject, message, f"{CABLE} If it is no rail, give their number with --expect-hcas."
+        )
     elif memory.is_settling:
         return
     elif not rail.readable:
         yield _UNREADABLE.unknown(
             subject, "does not show its state", "Look for its driver's errors in `dmesg`."
-        )
-    elif 0 < rail.rate_gbit_s < fastest:
-        message = f"runs at {rail.rate_gbit_s:g} Gb/s; the other rails run at {fastest:g}"
-        yield SLOWER.fail(
-            subject, message, f"{CABLE} If it is no rail, give their number with --expect-hcas."
         )
     if full := [
         name for name in (*DROP_COUNTERS, *ERROR_COUNTERS) if is_full(name, rail.counters.get(name, 0))

@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from fabricheck.model.node import Port
+from fabricheck.model.units import format_duration
 from fabricheck.model.wording import count
-from fabricheck.node.faults import fault_of
 from fabricheck.watcher.model import SETTLING_S, Event, Gpus, Memory, Policy, Rail, Sample
+from fabricheck.watcher.rules import identity
+from fabricheck.watcher.rules.clock import clock_step, has_rebooted, shifted
 from fabricheck.watcher.rules.links import Interval, follow, without_shutdown
-
-_Pair = tuple[Rail, "Port | None"]
 
 
 def advance(memory: Memory, sample: Sample, policy: Policy) -> tuple[Memory, list[Event]]:
+    step = clock_step(memory, sample)
+    memory = shifted(memory, step)
     interval = _interval(memory, sample, policy)
     events = [Event(sample.time, "", "restarted")] if interval.rebooted else []
-    known = memory.rails
-    if interval.rebooted and not any(rail.is_up for rail in known):
-        known = tuple(without_shutdown(rail, memory.time) for rail in known)
-    rails = []
-    pairs, side_ports = _paired(known, sample.ports), memory.side_ports
+    if step:
+        way = "forward" if step > 0 else "back"
+        events.append(Event(sample.time, "", f"had its clock set {way} by {format_duration(abs(step))}"))
+    known = without_shutdown(memory.rails, memory.time) if interval.rebooted else memory.rails
+    pairs, side_ports = identity.paired(known, sample.ports, memory.side_ports), memory.side_ports
     # While a rail ails, detection may take it for a side port, and a side port for a rail.
-    if all(_is_well(rail, port) for rail, port in pairs if rail.has_worked):
-        pairs = _as_detected(pairs, sample.ports, side_ports)
+    if identity.are_well(pairs):
+        pairs = identity.as_detected(pairs, sample.ports, side_ports)
         if not interval.is_settling:
-            side_ports = _side_ports(pairs, sample.ports, side_ports)
+            side_ports = identity.side_ports_of(pairs, sample.ports, side_ports)
+    rails = []
     for old, port in pairs:
         if port is None and not old.has_worked:
             continue
@@ -40,17 +42,23 @@ def advance(memory: Memory, sample: Sample, policy: Policy) -> tuple[Memory, lis
     gpus = _counted(memory.gpus, sample.gpus, interval)
     if gpus.missing and not memory.gpus.missing:
         events.append(Event(sample.time, "", f"has only {gpus.present} of {count(gpus.most, 'GPU')}"))
-    boot_id = sample.boot_id or ("" if interval.rebooted else memory.boot_id)
     new_memory = Memory(
-        sample.time, sample.host, boot_id, sample.uptime_s, policy, tuple(rails), gpus, side_ports
+        time=sample.time,
+        host=sample.host,
+        boot_id=sample.boot_id or ("" if interval.rebooted else memory.boot_id),
+        uptime_s=sample.uptime_s,
+        policy=policy,
+        rails=tuple(rails),
+        gpus=gpus,
+        side_ports=side_ports,
+        incomplete=_are_incomplete(rails, policy) and (memory.incomplete or not interval.is_settling),
     )
     return new_memory, events
 
 
 def _interval(memory: Memory, sample: Sample, policy: Policy) -> Interval:
     then, now = memory.uptime_s, sample.uptime_s
-    other_boot = bool(memory.boot_id and sample.boot_id) and memory.boot_id != sample.boot_id
-    rebooted = other_boot or (then is not None and now is not None and now < then)
+    rebooted = has_rebooted(memory, sample)
     began_settling = memory.is_settling and not rebooted
     is_settling = now is not None and now < SETTLING_S
     return Interval(
@@ -64,59 +72,9 @@ def _interval(memory: Memory, sample: Sample, policy: Policy) -> Interval:
     )
 
 
-def _paired(rails: Sequence[Rail], ports: Sequence[Port]) -> list[_Pair]:
-    """The slot counts before the name: when one adapter fails to start, the others' names move up."""
-    free = list(ports)
-    found: dict[int, Port] = {}
-    for same_slot, same_name in ((True, True), (True, False), (False, True)):
-        for index, rail in enumerate(rails):
-            if index in found:
-                continue
-            for position, port in enumerate(free):
-                likeness = (bool(rail.pci) and port.pci == rail.pci, port.device == rail.device)
-                if port.port == rail.port and likeness == (same_slot, same_name):
-                    found[index] = free.pop(position)
-                    break
-    return [(rail, found.get(index)) for index, rail in enumerate(rails)]
-
-
-def _as_detected(
-    pairs: Sequence[_Pair], ports: Sequence[Port], side_ports: Mapping[str, float]
-) -> list[_Pair]:
-    known = {port.name: rail for rail, port in pairs if port}
-    chosen = [port for port in ports if port.rail]
-    if not chosen:  # with none at work, detection names no rail
-        chosen = [port for port in ports if not (port.active or port.manages_nvswitch or port.parent_pci)]
-    # A side port that ails looks like an ailing rail. Only one that has become faster may have been a rail.
-    chosen = [
-        port
-        for port in chosen
-        if port.name in known
-        or port.name not in side_ports
-        or (port.active and port.rate_gbit_s > side_ports[port.name])
-    ]
-    if not chosen:
-        return list(pairs)
-    return [
-        (known.get(port.name) or Rail(port.device, port.port, netdev=port.netdev), port) for port in chosen
-    ]
-
-
-def _side_ports(pairs: Sequence[_Pair], ports: Sequence[Port], old: Mapping[str, float]) -> dict[str, float]:
-    rails = {port.name for _, port in pairs if port}
-    side_ports = {}
-    for port in ports:
-        if port.name not in rails and (port.name in old or _works(port)):
-            side_ports[port.name] = max(old.get(port.name, 0), port.rate_gbit_s if port.active else 0)
-    return side_ports
-
-
-def _is_well(rail: Rail, port: Port | None) -> bool:
-    return port is not None and _works(port) and port.rate_gbit_s >= rail.best_rate_gbit_s
-
-
-def _works(port: Port) -> bool:
-    return not fault_of(port) and port.gids != ()
+def _are_incomplete(rails: Sequence[Rail], policy: Policy) -> bool:
+    rates = {rail.best_rate_gbit_s for rail in rails if rail.best_rate_gbit_s}
+    return len(rails) < (policy.expect_hcas or 0) or len(rates) > 1
 
 
 def _counted(gpus: Gpus, present: int, interval: Interval) -> Gpus:
