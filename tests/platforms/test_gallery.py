@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from fabricheck.node.rules.judge import judge_detection
 from tests.platforms.gallery import GALLERY
 from tests.support import ids
 
@@ -44,6 +45,8 @@ def test_a_dead_rail(cluster, name):
             tree.files(f"{device}/ports/1", state="1: DOWN", phys_state="2: Polling")
 
     report = cluster(name, kill).judged("node")
+    detected = judge_detection(report.evidence.preflight.detection("gpu1"))
+    assert ids(detected, "fail") == ids(report.findings, "fail") - {"odd.adapter-count"}
     failures = [one for one in report.findings if one.level == "fail"]
     assert "odd.adapter-count" in ids(failures) <= {"odd.adapter-count", "rdma.rail-down"}
     assert {one.hosts for one in failures} == {("gpu1",)}

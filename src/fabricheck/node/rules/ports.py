@@ -11,7 +11,7 @@ from fabricheck.model.peers import usual
 from fabricheck.model.wording import count, listing
 from fabricheck.node.faults import CABLE, cure_of, fault_of, is_unconfigured_function
 from fabricheck.node.nccl_lists import NcclList
-from fabricheck.node.selection import idle_rivals, lookalikes
+from fabricheck.node.selection import idle_rivals, is_whole, lookalikes
 from fabricheck.node.settings import is_unreachable, rdma_interfaces
 from fabricheck.node.user import rdma_turned_off
 
@@ -31,8 +31,8 @@ _SLOW_PORT = declare("rdma.slow-port", ["fail"], "A rail is slower than the othe
 RAIL_DOWN = declare(
     "rdma.rail-down",
     ["warn", "fail"],
-    "A rail is down or has no routable address. It fails under `--expect-hcas`, on TCPX and TCPXO, and in a "
-    "run if it leaves a number of rails that no one builds, such as 7",
+    "A rail is down or has no routable address. It fails under `--expect-hcas`, on TCPX and TCPXO, and if "
+    "it leaves a number of rails that no one builds, such as 7",
 )
 _MOSTLY_DOWN = declare(
     "rdma.mostly-down",
@@ -156,17 +156,22 @@ def _slow_ports(node: Detection) -> Iterator[Finding]:
 
 
 def _dead_rails(node: Detection) -> Iterator[Finding]:
-    """A dead port may never have been cabled, so it fails the node only if the user counts on it."""
+    """A dead port may never have been cabled, as half of a host's rails may be. One in eight never is."""
     if rdma_turned_off(node.user):
         return
     listed = NcclList(node.user.get("NCCL_IB_HCA", ""))
+    expected, working = node.wanted.expect_hcas, len(node.selected)
+    is_lame = working > 0 and not is_whole(working)
     for port in node.ports:
         on_gke = port.link_layer in GKE_LAYERS  # where no adapter is ever left uncabled
         wanted = on_gke or listed.selects(port.device, port.port)
         if port.rail and fault_of(port) and not port.selected and wanted:
             message = f"looks like a compute rail, but {fault_of(port)}"
-            level: Level = "fail" if node.wanted.expect_hcas or on_gke else "warn"
-            yield RAIL_DOWN.at(level, subject_of(node, port), message, cure_of(port))
+            level: Level = "fail" if expected or on_gke or is_lame else "warn"
+            fix = cure_of(port)
+            if is_lame and not (expected or on_gke):
+                fix += f" If it is unused on purpose, give --expect-hcas {working}."
+            yield RAIL_DOWN.at(level, subject_of(node, port), message, fix)
 
 
 def _doubts(node: Detection) -> Iterator[Finding]:

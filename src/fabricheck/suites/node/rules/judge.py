@@ -13,7 +13,6 @@ from fabricheck.model.wording import count
 from fabricheck.node.rules.judge import judge_detection
 from fabricheck.node.rules.ports import DEMANDS, RAIL_DOWN
 from fabricheck.node.rules.roce import NCCL_VERSION_UNKNOWN
-from fabricheck.node.selection import is_whole
 from fabricheck.suites.attribution import by_subject, said_once
 from fabricheck.suites.evidence import Evidence
 from fabricheck.suites.node.evidence import PreflightEvidence
@@ -83,22 +82,11 @@ def _premises(evidence: Evidence, preflight: PreflightEvidence) -> Iterator[Find
         host = preflight.hosts.get(survey.name)
         if host and host.readiness and not evidence.cpu_requested:
             node = _with_gpu_names(host.detection, survey)
-            yield from (finding for finding in _among_peers(node) if finding.id == RAIL_DOWN.id)
+            yield from (finding for finding in judge_detection(node) if finding.id == RAIL_DOWN.id)
             yield from judge_pcie_links(node, host.readiness)
             yield from judge_gdrcopy(node, host.readiness, runs_pplx=_runs_pplx(evidence))
     yield from (finding for _, finding in _judge_nvlink(evidence, preflight))
     yield from judge_cliques(evidence)
-
-
-def _among_peers(node: Detection) -> Iterator[Finding]:
-    """Half of a host's rails may be left uncabled, but never one in eight, even if all hosts lack it."""
-    is_lame = len(node.selected) > 0 and not is_whole(len(node.selected))
-    for finding in judge_detection(node):
-        if is_lame and finding.id == RAIL_DOWN.id and finding.level == "warn":
-            fix = f"{finding.fix} If it is unused on purpose, give --expect-hcas {len(node.selected)}."
-            yield finding.but(level="fail", fix=fix)
-        else:
-            yield finding
 
 
 def _judge_nvlink(evidence: Evidence, preflight: PreflightEvidence) -> Iterator[tuple[str, Finding]]:
@@ -128,7 +116,7 @@ def _judge_host(evidence: Evidence, preflight: PreflightEvidence, name: str) -> 
     node, gpus = _with_gpu_names(host.detection, survey), len(survey.gpus) if survey else 0
     has_peers = len(preflight.hosts) > 1 and not evidence.plan.one_machine
     # A run's NCCL version is unknown only if its PyTorch has no NCCL.
-    found = _among_peers(node) if has_peers else judge_detection(node, has_peers=False)
+    found = judge_detection(node, has_peers=has_peers)
     yield from (finding for finding in found if finding.id != NCCL_VERSION_UNKNOWN.id)
     yield from judge_gpu_count(name, gpus, preflight.expect_gpus)
     if host.readiness:
