@@ -6,11 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from fabricheck.model.preflight import Health
 from fabricheck.node.adapters import infiniband_guids
 from fabricheck.schedulers.base import RunsMpi
 from fabricheck.suites.benchmarks.options import EngineOptions
+from fabricheck.suites.node.rules.gpus import judge_gpu_health
 from tests import runs
-from tests.logs import problems, start, table, warn
+from tests.logs import explained, problems, start, table, warn
 from tests.node.outcomes import Outcome
 from tests.node.trees import Tree, roce_node
 from tests.platforms.cluster import ALL_REDUCE
@@ -162,3 +164,13 @@ def test_an_ordinary_card_of_that_rate_is_a_rail(tmp_path):
     for number, pci in enumerate((card, tree.function(beside=card))):
         tree.infiniband(f"mlx5_{number}", pci=pci, rate=100)
     assert Outcome(tree).selected == ["mlx5_0", "mlx5_1"]
+
+
+def test_a_nonfatal_nvlink_xid_counts_only_if_the_driver_then_asks_for_a_reset(tmp_path):
+    nonfatal = "NVRM: Xid (PCI:0008:01:00): 149, NETIR_BER_EVENT Nonfatal XC0 i0 Link 00 (0x00000013)\n"
+    reset = "NVRM: Xid (PCI:0008:01:00): 154, GPU recovery action changed from 0x0 (None) to 0x1\n"
+    assert explained(tmp_path, nonfatal).verdict == "pass"
+    assert ids(explained(tmp_path, nonfatal + reset).findings) == {"kernel.xid"}
+    for during, expected in ((["149 nonfatal"], set()), (["149 nonfatal", "154"], {"gpu.xid"})):
+        after = Health(xids=tuple(f"0008:01:00 {xid}" for xid in during))
+        assert ids(list(judge_gpu_health("gpu0", Health(xids=()), after, "NVIDIA"))) == expected

@@ -30,6 +30,10 @@ HARMLESS = [
             r"|Retrieving option endpoint|Could not set FI_OPT_MAX_MSG|Failed to retrieve maximum write)": (
                 "NET/OFI CUDA flush enabled"
             ),
+            r"LL cutoff points not detected|net chunk size for unsupported arch|Disabling clique-based"
+            r"|not dumping Rome model|Unable to create thread context due to old driver": (
+                "LL cutoff points not detected for a supported arch gfx942"
+            ),
         },
     ),
     Entry(
@@ -43,6 +47,12 @@ HARMLESS = [
             r"|falling back to graph|Ignoring SHM locality|PARAM: Duplicate|used before initialized)": (
                 "NCCL WARN NCCL_WORK_FIFO_BYTES=1000 is being ignored because it is not a power of 2."
             ),
+            r"NCHANNELS set by environment is ignored|User asked for a m\w+ of \d+ channels"
+            r"|falling back to simple order": (
+                "NCCL_MIN_NCHANNELS set by environment is ignored due to less than 8 GPUs."
+            ),
+            # Older releases of RCCL ask for this word, which the kernel does not know.
+            r'Missing "amd_iommu=on" from': 'Missing "amd_iommu=on" from kernel command line',
             r"using dlid as fallback|Resiliency is enabled on a|has a different number of devices"
             r"|not dumping topology|NCCL WARN (?:NET/OFI pciPath: )?Could not find real path of": (
                 "Warning: remote FLID configured as zero, using dlid as fallback"

@@ -27,11 +27,16 @@ BOOT = Entry(
 )
 
 KERNEL = [
+    # NVIDIA's catalogue says to ignore these, unless the driver follows one with Xid 154.
+    Entry(
+        "kernel.nonfatal-xid",
+        {rf"{_XID}\d+,.* Nonfatal ": "NVRM: Xid (PCI:0008:01:00): 145, RLW_REMAP Nonfatal XC0 i0 Link 00"},
+    ),
     Caution(
         "kernel.gpu-fault",
         "the driver reported a hardware fault of a GPU",
         signs={
-            rf"{_XID}(?P<xid>{'|'.join(map(str, HARDWARE_XIDS))})\b(?!.*Nonfatal)": (
+            rf"{_XID}(?P<xid>{'|'.join(map(str, HARDWARE_XIDS))})\b": (
                 "NVRM: Xid (PCI:0000:18:00): 119, pid=1000, Timeout waiting for RPC from GSP!"
             ),
             r"NVRM: (?:GPU (?:at )?|The NVIDIA GPU )(?P<adapter>[0-9a-f:]+)"

@@ -140,6 +140,9 @@ NOTICES = [
             r'Missing "(?P<event>iommu=pt|HSA_FORCE_FINE_GRAIN_PCIE=1)" from': (
                 'Missing "iommu=pt" from kernel command line which can lead to system instablity or hang!'
             ),
+            r"(?P<event>HSA_NO_SCRATCH_RECLAIM) is not set": (
+                "HSA_NO_SCRATCH_RECLAIM is not set with rocm older than 6.4, this has perf impact!"
+            ),
             r"(?P<event>NUMA auto balancing) enabled": "NUMA auto balancing enabled which can lead to",
         },
         fix="Make the change that the quoted line names.",

@@ -29,6 +29,17 @@ REFUSALS = [
         ],
     ),
     Error(
+        "nccl.scratch-reclaim",
+        Depth.ROOT,
+        "RCCL will not start on this ROCm or GPU firmware without HSA_NO_SCRATCH_RECLAIM=1",
+        signs={
+            r"HSA_NO_SCRATCH_RECLAIM=1 must be set": (
+                "[FATAL ERROR]: HSA_NO_SCRATCH_RECLAIM=1 must be set to avoid performance degradation"
+            ),
+        },
+        causes=[Cause("ROCm or the GPUs' firmware is old", "set HSA_NO_SCRATCH_RECLAIM=1, or update both")],
+    ),
+    Error(
         "nccl.bad-setting",
         Depth.ROOT,
         "NCCL refused one of its settings",

@@ -24,7 +24,8 @@ _HEALTH = declare(
 _XID = declare(
     "gpu.xid",
     ["warn", "fail"],
-    "An Xid error. One that means a hardware fault fails if it came during the run",
+    "An Xid error. One that means a hardware fault fails if it came during the run. "
+    "NVLink's non-fatal ones do not count",
 )
 _BASELINE = declare("gpu.baseline", ["pass"], "The GPUs gave right results at like speeds")
 _WRONG_RESULT = declare("gpu.wrong-result", ["fail"], "A GPU gave a wrong result with no network involved")
@@ -71,11 +72,13 @@ def _xids(host: str, before: Health, after: Health | None, gpus: Sequence[GpuHea
     new = Counter(after.xids if after else None) - old
     for entry in {**old, **new}:
         address, number, *nonfatal = entry.split()
-        meaning = None if nonfatal else HARDWARE_XIDS.get(int(number))
+        if nonfatal:
+            continue  # NVIDIA's catalogue says to ignore it, unless an Xid 154 follows
+        meaning = HARDWARE_XIDS.get(int(number))
         ours = not gpus or any(gpu.pci.startswith(address) for gpu in gpus)
         if meaning or (ours and entry in new):
             when = "during the run" if entry in new else "before the run"
-            xid = f"Xid {number} ({meaning})" if meaning else " ".join((*nonfatal, "Xid", number))
+            xid = f"Xid {number} ({meaning})" if meaning else f"Xid {number}"
             level: Level = "fail" if meaning and ours and entry in new else "warn"
             yield _XID.at(level, f"{host}/GPU {address}", f"the driver logged {xid} {when}", DIAGNOSE)
 
