@@ -27,8 +27,18 @@ _START_FIXES = {
         "Check the image's name (Pyxis takes REGISTRY#IMAGE:TAG), and the credentials for its registry."
     ),
     "404 Not Found|manifest unknown": "Check the image's name and tag.",
+    "429 Too Many|toomanyrequests": "The registry limits pulls: import the image to a file, and give that.",
+    "SSL certificate|x509:": "Let the nodes trust the registry's certificate, or give the image as a file.",
+    "invalid image reference": "Check the image's name (Pyxis takes REGISTRY#IMAGE:TAG).",
+    r"\[ERROR\] Command not found": "Install that program on the nodes: Enroot needs it.",
+    "unsatisfied condition: cuda": "Use an image with an older CUDA, or update the nodes' GPU driver.",
+    "nvidia-container-cli": "Check the GPU driver there with `nvidia-smi`, and reboot after an upgrade.",
+    "exec format error": "Use an image, or a --python, that was built for the nodes' kind of processor.",
+    r"Killed +\S*squashfs|child \d+ terminated with signal 9": "Give the job more memory for unpacking.",
     "user namespace": "Let users create user namespaces on the nodes.",
     "no space left|quota exceeded": "Make room where the nodes unpack images, and in their /tmp.",
+    "ovlfs|failed to mount: overlay": "Put ENROOT_TEMP_PATH on a local file system such as ext4 or tmpfs.",
+    "create directory.*(enroot|/run/user)": "Let this user write to the paths that enroot.conf names.",
     "could not resolve|failed to connect|timed out|no such host": (
         "The nodes cannot reach the registry: import the image to a file, and give that."
     ),

@@ -61,6 +61,16 @@ srun: error: n[4-5]: tasks 4-5: Segmentation fault
         ),
         (["", "curl: (6) Could not resolve host: nvcr.io"], 1, "cannot reach the registry"),
         (["enroot-nsenter: failed to create user namespace: No space left on device"], 0, "namespaces"),
+        (["[ERROR] URL https://registry/v2/torch returned error code: 429 Too Many Requests"], 0, "limits"),
+        (
+            ["[ERROR] Command not found: nvidia-container-cli", "[ERROR] 98-nvidia.sh exited"],
+            0,
+            "Install",
+        ),
+        (["nvidia-container-cli: load library failed: libnvidia-ml.so.1: no such file"], 0, "GPU driver"),
+        (["enroot-aufs2ovlfs: failed to create opaque ovlfs whiteout: /tmp/enroot.x/1/"], 0, "TEMP_PATH"),
+        (["enroot-switchroot: failed to execute: /bin/sh: Exec format error"], 0, "processor"),
+        (["docker.sh: line 337: 77 Killed mksquashfs rootfs"], 0, "memory"),
     ],
 )
 def test_pyxis_is_quoted_on_the_cause_and_not_on_its_last_lines(speaker, enroot, cause, fix):

@@ -31,8 +31,12 @@ _GAVE_UP = re.compile(r"fabricheck: \S+: (.*)")
 _TASKS_ENDED = re.compile(r"srun: error: \S+: tasks? ([-,0-9]+): (.*)")
 _FROM_ENROOT = re.compile(r"pyxis: {2,}(.*)")
 _CHATTER = re.compile(r"\[?(INFO|WARN)")
-_TROUBLE = re.compile(r"error|fail|fatal|cannot|denied|no such|no space|not found|curl: ", re.IGNORECASE)
-_PYXIS_ECHO = re.compile(r"pyxis: (child \d+|printing|couldn't start container|if the image|import(ing|ed) )")
+_TROUBLE = re.compile(
+    r"error|fail|fatal|cannot|denied|no such|no space|not found|curl: |killed|signal \d", re.IGNORECASE
+)
+_PYXIS_ECHO = re.compile(
+    r"pyxis: (child \d+ failed|printing|couldn't start container|if the image|import(ing|ed) )"
+)
 
 
 class Startup:
