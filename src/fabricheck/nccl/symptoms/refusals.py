@@ -38,6 +38,7 @@ REFUSALS = [
             ),
         },
         causes=[Cause("ROCm or the GPUs' firmware is old", "set HSA_NO_SCRATCH_RECLAIM=1, or update both")],
+        survivable=True,
     ),
     Error(
         "nccl.bad-setting",
