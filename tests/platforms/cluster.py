@@ -51,6 +51,7 @@ class Cluster:
     read: dict = field(default_factory=dict)  # what was read from each tree, kept for speed
     engine: tuple = ("", 0)  # its output and exit status
     started: dict = field(default_factory=dict)  # by step: the first task's settings
+    others: dict = field(default_factory=dict)  # in a mixed fleet: the platforms of some hosts
     is_over = False
 
     @property
@@ -71,9 +72,8 @@ class Cluster:
         return runs.judged(run.evidence)
 
     def _survey(self, host):
-        gpus = tuple(
-            Gpu(self.platform.gpu, f"GPU-{n}", 80 << 30, 79 << 30) for n in range(self.platform.gpus)
-        )
+        platform = self.others.get(host, self.platform)
+        gpus = tuple(Gpu(platform.gpu, f"GPU-{n}", 80 << 30, 79 << 30) for n in range(platform.gpus))
         software = {"torch": "2.8.0", "nccl": "2.27.3", "backends": ("nccl",), "gpus": gpus}
         return HostSurvey(
             host, host, "3.12.3", "python", 96, 1 << 40, settings=self.platform.settings, **software
@@ -123,10 +123,9 @@ class Cluster:
         return SimpleNamespace(returncode=0, stdout=tools.nvidia_smi(list(arguments), addresses, fabrics))
 
     def _baseline(self, step, task, settings):
-        ring = self.platform.ring_gb_s * (1 if settings.get("NCCL_ALGO") == "Ring" else _NVLS_SPEED_UP)
-        found = Baseline(
-            task.host, task.gpu, self.platform.gpu, 700, 1500, 55, True, task.world, ring or None
-        )
+        platform = self.others.get(task.host, self.platform)
+        ring = platform.ring_gb_s * (1 if settings.get("NCCL_ALGO") == "Ring" else _NVLS_SPEED_UP)
+        found = Baseline(task.host, task.gpu, platform.gpu, 700, 1500, 55, True, task.world, ring or None)
         return [("baseline", encode(found))], ""
 
     def _collectives(self, step, task, settings):

@@ -13,7 +13,8 @@ from fabricheck.node.pci import Function
 
 _EXTENDED_CAPABILITIES, _ACS_CAPABILITY = 0x100, 0x000D
 _ACS_REDIRECTS = 0b1100  # of peer-to-peer requests and completions
-_WIDEST_LINK = 32
+_WIDEST_LINK = 32  # no real slot has so many lanes, but QEMU's claim to, at the speed of PCIe 4
+_DATA_DIRECT = ("0x15b3", "0x2100")  # vendor and device
 
 
 def read_acs(root: str, node: Detection) -> dict[str, bool | None]:
@@ -67,16 +68,31 @@ def _redirects(bridge: str) -> bool | None:
 
 def read_links(root: str, node: Detection) -> Iterator[PcieLink]:
     owners = {f"GPU {address}": f"{root}/sys/bus/pci/devices/{address}" for address in node.gpus}
-    for port in node.selected:  # a virtual function has no link of its own
+    adapters = () if _has_data_direct(root) else node.selected
+    for port in adapters:  # a virtual function has no link of its own
         function = "device/physfn" if port.parent_pci else "device"
         owners[port.device] = f"{root}/sys/class/infiniband/{port.device}/{function}"
     for owner, path in owners.items():
         width, widest = (sysfs.number(f"{path}/{name}_link_width") or 0 for name in ("current", "max"))
         if 0 < width <= widest <= _WIDEST_LINK:
             speed, fastest = _speed(f"{path}/current_link_speed"), _speed(f"{path}/max_link_speed")
-            slot = os.path.dirname(os.path.realpath(path))
-            slot_width = sysfs.number(f"{slot}/max_link_width") or 0
-            yield PcieLink(owner, width, widest, speed, fastest, slot_width, _speed(f"{slot}/max_link_speed"))
+            yield PcieLink(owner, width, widest, speed, fastest, *_slot_of(path))
+
+
+def _has_data_direct(root: str) -> bool:
+    """On GB300, each ConnectX-8 reaches its GPU over a second, faster link than the one that it shows."""
+    devices = f"{root}/sys/bus/pci/devices"
+    return any(
+        (sysfs.text(f"{devices}/{name}/vendor"), sysfs.text(f"{devices}/{name}/device")) == _DATA_DIRECT
+        for name in sysfs.entries(devices)
+    )
+
+
+def _slot_of(function: str) -> tuple[int, float]:
+    """Its most lanes and its highest speed; zeros where they are not known."""
+    slot = os.path.dirname(os.path.realpath(function))
+    width = sysfs.number(f"{slot}/max_link_width") or 0
+    return (width, _speed(f"{slot}/max_link_speed")) if width < _WIDEST_LINK else (0, 0.0)
 
 
 def _speed(path: str) -> float:

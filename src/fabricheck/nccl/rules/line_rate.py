@@ -15,7 +15,7 @@ from fabricheck.model.wording import RUN_LOCATE
 LINE_RATE = declare(
     "bandwidth.line-rate",
     ["pass", "warn", "unknown", "fail"],
-    "The bus bandwidth across hosts against the summed rate of a node's adapters, or in a run against their "
+    "The bus bandwidth across hosts against the summed rate of a node's adapters, or in a run against "
     "PCIe links or the ring within a host if that is narrower. Unknown if the messages were too small to "
     "tell, or the result is more than its algorithm can reach",
 )

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from fabricheck.model.findings import Finding
-from fabricheck.model.gpus import AMD, is_superchip, lacks_gpudirect, vendor_of
-from fabricheck.model.node import GKE_LAYERS, NEAR
+from fabricheck.model.gpus import AMD, has_gpu_mesh, is_superchip, lacks_gpudirect, vendor_of
+from fabricheck.model.node import EFA, GKE_LAYERS, NEAR
 from fabricheck.model.preflight import HostPreflight
 from fabricheck.suites.evidence import Evidence
 
@@ -45,15 +45,22 @@ def _is_never_direct(hosts: Sequence[HostPreflight], models: set[str]) -> bool:
     """Whether NCCL is right to copy through host memory."""
     if models and all(map(lacks_gpudirect, models)):
         return True
-    return bool(hosts) and not any(map(is_superchip, models)) and all(map(_has_only_far_adapters, hosts))
+    if not hosts or any(map(is_superchip, models)):
+        return False
+    on_boards = any(map(has_gpu_mesh, models))
+    return all(_has_only_far_adapters(host, on_a_board=on_boards) for host in hosts)
 
 
-def _has_only_far_adapters(host: HostPreflight) -> bool:
+def _has_only_far_adapters(host: HostPreflight, *, on_a_board: bool) -> bool:
     """NCCL goes direct only within a PCIe switch. A virtual machine may hide one."""
     distances = [port.gpu_distance for port in host.detection.selected]
-    sees_the_bus = bool(host.readiness and not host.readiness.virtual_machine) and None not in distances
+    on_efa = all(port.link_layer == EFA for port in host.detection.selected)
+    # AWS hides a switch only on its boards of eight GPUs.
+    may_hide = not on_efa or (on_a_board and len(host.detection.gpus) > 1)
+    sees_the_bus = bool(host.readiness and not (host.readiness.virtual_machine and may_hide))
     by_default = "NCCL_NET_GDR_LEVEL" not in host.detection.user
-    return sees_the_bus and by_default and bool(distances) and not any(one in NEAR for one in distances)
+    all_far = bool(distances) and all(one and one not in NEAR for one in distances)
+    return sees_the_bus and by_default and all_far
 
 
 def _is_amd(evidence: Evidence, hosts: Sequence[HostPreflight], models: set[str]) -> bool:

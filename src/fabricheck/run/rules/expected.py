@@ -1,4 +1,4 @@
-"""What a ring across the hosts should reach: the narrowest of its adapters, their PCIe links and a host."""
+"""What a ring across the hosts should reach: the narrowest of its adapters, PCIe and a host."""
 
 from __future__ import annotations
 
@@ -8,16 +8,17 @@ from dataclasses import replace
 from math import ceil
 from statistics import median_high
 
+from fabricheck.model.gpus import PCIE_RING_MOST_GB_S
+from fabricheck.model.grouping import grouped
 from fabricheck.nccl.algorithms import can_pin_ring, is_only_ring
 from fabricheck.nccl.evidence import is_rdma_network
 from fabricheck.nccl.rules.line_rate import Bottleneck, LineRate
 from fabricheck.run.rules.transport import processes_of, transport_of
 from fabricheck.suites.evidence import Evidence
 from fabricheck.suites.node.evidence import PreflightEvidence
-from fabricheck.suites.node.pcie import Rates, through_pcie
+from fabricheck.suites.node.pcie import Rates, through_gpu_link, through_pcie
 from fabricheck.suites.node.rules.gpus import bypasses_mesh
 
-WITHIN_A_HOST = "the ring within a host"
 # TCPX still runs the kernel's TCP. Google's own health check passes it from 60% of the line rate.
 _TCPX_SHARE = 0.75
 
@@ -30,8 +31,8 @@ def crosses_rdma(evidence: Evidence) -> bool:
     )
 
 
-def line_rate(evidence: Evidence) -> LineRate | None:
-    """Of a typical host, so that one with a slow or missing rail does not lower the bar for itself."""
+def line_rate(evidence: Evidence, *, of_a_ring: bool = True) -> LineRate | None:
+    """A ring sends all of a host's traffic through each GPU's NVLink, but an all-to-all spreads it."""
     if not crosses_rdma(evidence):
         return None
     preflight, used = evidence.preflight or PreflightEvidence(), used_adapters(evidence)
@@ -45,10 +46,11 @@ def line_rate(evidence: Evidence) -> LineRate | None:
     if not lines:
         return None
     totals = {host: sum(rates.values()) for host, rates in lines.items()}
-    typical = median_high(totals.values())
+    typical = _typical(evidence, totals)
     host = next(host for host, total in totals.items() if total == typical)
     line = LineRate(tuple(lines[host].values()), ranks[host], ring_is_known=_ring_was_pinned(evidence))
-    narrowest = min(_bottlenecks(evidence, preflight, lines, line), key=lambda one: one.gb_s, default=None)
+    parts = [*_ways_out(evidence, preflight, lines, line), *_within_hosts(evidence, preflight, of_a_ring)]
+    narrowest = min(parts, key=lambda one: one.gb_s, default=None)
     return replace(line, bottleneck=narrowest) if narrowest and narrowest.gb_s < line.gb_s else line
 
 
@@ -85,15 +87,37 @@ def _rates(preflight: PreflightEvidence, host: str, used: Mapping[str, float | N
     return dict(fastest_first[: ceil(len(selected) * share)])
 
 
-def _bottlenecks(
+def _gpu_models(evidence: Evidence) -> dict[str, str]:
+    return {survey.name: survey.gpus[0].name for survey in evidence.hosts if survey.gpus}
+
+
+def _typical(evidence: Evidence, figures: Mapping[str, float]) -> float:
+    """The median host's, so that a faulty one does not lower the bar; of a mixed fleet's slowest model."""
+    models = _gpu_models(evidence)
+    by_model = grouped((models.get(host, ""), figure) for host, figure in figures.items())
+    return min(map(median_high, by_model.values()))
+
+
+def _ways_out(
     evidence: Evidence, preflight: PreflightEvidence, lines: Mapping[str, Rates], line: LineRate
 ) -> Iterator[Bottleneck]:
     known = {host: preflight.hosts[host] for host in lines if host in preflight.hosts}
-    if carried := [sum(through_pcie(found, lines[host]).values()) for host, found in known.items()]:
-        yield Bottleneck("the adapters' PCIe links", median_high(carried) / 8)
-    if rings := preflight.rings_gb_s(evidence.rank_hosts):
-        ring, gpu = median_high(rings), preflight.baselines[0]
-        if not bypasses_mesh(gpu.model, gpu.peers, ring):  # which is a fault, and must not lower the bar
-            yield Bottleneck(WITHIN_A_HOST, ring)
+    if not known:
+        return
+    carried = {host: sum(through_pcie(found, lines[host]).values()) for host, found in known.items()}
+    yield Bottleneck("the adapters' PCIe links", _typical(evidence, carried) / 8)
+    models, share = _gpu_models(evidence), sum(line.rates_gbit_s) / line.ranks_per_host
+    sent = {host: through_gpu_link(found, models.get(host, ""), share) for host, found in known.items()}
+    if (each := _typical(evidence, sent)) < share:
+        yield Bottleneck("the GPUs' PCIe links", each * line.ranks_per_host / 8)
     if any(port.link_layer == "TCPX" for found in known.values() for port in found.detection.selected):
         yield Bottleneck("GPUDirect-TCPX's TCP stack", line.gb_s * _TCPX_SHARE)
+
+
+def _within_hosts(evidence: Evidence, preflight: PreflightEvidence, of_a_ring: bool) -> Iterator[Bottleneck]:
+    for model, gpus in grouped((gpu.model, gpu) for gpu in preflight.baselines).items():
+        if rings := preflight.rings_gb_s({gpu.host for gpu in gpus}.intersection(evidence.rank_hosts)):
+            ring = median_high(rings)
+            is_a_fault = bypasses_mesh(model, gpus[0].peers, ring)  # which must not lower the bar
+            if not is_a_fault and (of_a_ring or ring <= PCIE_RING_MOST_GB_S):
+                yield Bottleneck("the ring within a host", ring)

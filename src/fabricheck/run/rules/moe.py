@@ -9,11 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from fabricheck.model.findings import Finding, declare
-from fabricheck.model.gpus import PCIE_RING_MOST_GB_S
 from fabricheck.model.measurements import MOE_OPS, Measurement, bus_factor
 from fabricheck.model.units import format_size
 from fabricheck.nccl.rules.line_rate import LineRate, level_of_share
-from fabricheck.run.rules.expected import WITHIN_A_HOST, line_rate
+from fabricheck.run.rules.expected import line_rate
 from fabricheck.suites.evidence import Evidence
 
 MOE_BANDWIDTH = declare(
@@ -41,7 +40,9 @@ def judge_moe_speed(evidence: Evidence, *, is_the_proof: bool) -> Iterator[Findi
     """`is_the_proof`: nothing else in the run is held to the links."""
     measured = [row for row in evidence.measurements if row.op in MOE_OPS]
     reference = _reference(evidence)
-    if not any(row.last for row in measured) or not reference or not (line := line_rate(evidence)):
+    if not any(row.last for row in measured) or not reference:
+        return
+    if not (line := line_rate(evidence, of_a_ring=False)):
         return
     if is_the_proof and reference[-1].ranks > line.ranks_per_host:
         yield _against_links(evidence, reference[-1], line)
@@ -59,18 +60,11 @@ def _reference(evidence: Evidence) -> list[Measurement]:
     return sorted(large, key=lambda row: (row.bytes, row.time_us))
 
 
-def _way_out_gb_s(line: LineRate) -> float:
-    """A ring sends all of a host's traffic through each GPU's NVLink, but an all-to-all spreads it."""
-    narrowest = line.bottleneck
-    on_nvlink = narrowest and narrowest.name == WITHIN_A_HOST and narrowest.gb_s > PCIE_RING_MOST_GB_S
-    return line.gb_s if on_nvlink else line.expected_gb_s
-
-
 def _against_links(evidence: Evidence, dense: Measurement, line: LineRate) -> Finding:
     ranks, local = dense.ranks, line.ranks_per_host
     busbw = dense.bytes * bus_factor("all-to-all", ranks) / dense.time_us / 1e3
     per_rank = (ranks - 1) / (local * (ranks - local))  # only a rank's remote parts use the host's way out
-    expected = _way_out_gb_s(line) * per_rank * _ATTAINABLE_SHARE
+    expected = line.expected_gb_s * per_rank * _ATTAINABLE_SHARE
     message = (
         f"the reference all-to-all reaches {busbw:.4g} GB/s at {format_size(dense.bytes)}, which is "
         f"{busbw / expected:.0%} of the {expected:.4g} GB/s to expect of these links ({line})"

@@ -1,4 +1,4 @@
-"""How much of its rate each adapter can move over PCIe."""
+"""How much of the adapters' rate can move over PCIe."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from fabricheck.model.preflight import HostPreflight, PcieLink, Readiness
 _PAYLOAD_SHARE = 0.85
 # A virtual machine may show a link that is made up. No real one is built this far below its port.
 _LEAST_LINK_SHARE = 0.5
+# PCIe 3. A GPU that claims to do less is saving power.
+_SLOWEST_GPU_GT_S = 8
 
 Rates = dict[str, float]  # Gb/s by adapter
 
@@ -30,18 +32,27 @@ def through_pcie(host: HostPreflight, rates: Rates) -> Rates:
     return carried
 
 
-def from_one_gpu(host: HostPreflight, gpu_model: str) -> Rates:
-    """What a lone GPU can send through each adapter, were all links as they are built.
+def through_slots(host: HostPreflight) -> Rates:
+    """Were all links as they are built. One that trained lower is a fault, which a probe must still see."""
+    if host.readiness:
+        links = tuple(link.at_best() for link in host.readiness.links)
+        host = replace(host, readiness=replace(host.readiness, links=links))
+    return through_pcie(host, host.detection.rates_gbit_s)
 
-    A link that trained lower is a fault, which a probe must still see.
-    """
-    if not host.readiness:
-        return host.detection.rates_gbit_s
-    ready = replace(host.readiness, links=tuple(link.at_best() for link in host.readiness.links))
-    rates = through_pcie(replace(host, readiness=ready), host.detection.rates_gbit_s)
-    of_gpus = (link for link in ready.links if link.owner.startswith("GPU ") and not is_superchip(gpu_model))
-    widest = max(of_gpus, key=lambda link: link.capacity_gbit_s, default=None)
-    return {adapter: _carried(ready, widest, rate) for adapter, rate in rates.items()}
+
+def through_gpu_link(host: HostPreflight, gpu_model: str, gbit_s: float) -> float:
+    """How much of this rate one GPU can send. An idle GPU slows its link, so that is taken as built."""
+    if not host.readiness or is_superchip(gpu_model):
+        return gbit_s
+    of_gpus = [link.at_best() for link in host.readiness.links if link.owner.startswith("GPU ")]
+    credible = (link for link in of_gpus if link.speed_gt_s >= _SLOWEST_GPU_GT_S)
+    widest = max(credible, key=lambda link: link.capacity_gbit_s, default=None)
+    return _carried(host.readiness, widest, gbit_s)
+
+
+def from_one_gpu(host: HostPreflight, gpu_model: str) -> Rates:
+    """What a lone GPU can send through each adapter."""
+    return {name: through_gpu_link(host, gpu_model, rate) for name, rate in through_slots(host).items()}
 
 
 def _carried(ready: Readiness, link: PcieLink | None, wanted: float) -> float:

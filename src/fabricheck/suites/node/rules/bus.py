@@ -14,8 +14,8 @@ _ACS = declare("node.acs", ["pass", "skip", "warn"], "ACS redirection between GP
 _PCIE_LINK = declare(
     "node.pcie-link",
     ["pass", "skip", "warn", "fail"],
-    "A PCIe link is narrow or too slow for its port. It fails if both hold. A skip if it has all its lanes, "
-    "and is as fast as card and slot allow",
+    "A PCIe link is narrow or too slow for its port. It fails if both hold, and its slot has more lanes. "
+    "A skip if it has all its lanes, and is as fast as card and slot allow",
 )
 _IOMMU = declare(
     "node.iommu",
@@ -108,6 +108,9 @@ def _pcie_fault(node: Detection, link: PcieLink) -> Finding | None:
         message = f"{actual}, which carries {link.capacity_gbit_s:.0f} of the port's {rate:g} Gb/s"
         if link.capacity_gbit_s >= link.at_best().capacity_gbit_s and not narrow:
             return _PCIE_LINK.skip(subject, f"{message}; its card or slot can do no more")
+        if narrow and link.width == link.slot_width:
+            fix = f"The card can do {possible}, but its slot has {link.width} lanes. Move it to a wider one."
+            return _PCIE_LINK.warn(subject, message, fix)
         fix = f"The card can do {possible}. {_RESEAT}"
         return _PCIE_LINK.at("fail" if narrow else "warn", subject, message, fix)
     if narrow and link.width != link.slot_width and not (rate and link.capacity_gbit_s):

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fabricheck.model.findings import Finding, FindingKind, declare
+from fabricheck.model.grouping import grouped
 from fabricheck.model.hosts import HostSurvey
-from fabricheck.model.node import Detection
 from fabricheck.model.peers import usual
 from fabricheck.model.preflight import HostPreflight, Readiness
 from fabricheck.model.wording import count, listing, natural
 from fabricheck.node.rules.judge import judge_detection
 from fabricheck.node.rules.ports import DEMANDS, RAIL_FAULTS
+from fabricheck.node.selection import is_whole
 from fabricheck.suites.node.evidence import PreflightEvidence
+from fabricheck.suites.node.pcie import through_slots
 from fabricheck.suites.node.rules.classes import keys_in_use
 from fabricheck.suites.node.rules.gpudirect import gpudirect_method, needs_gpudirect
 
@@ -22,13 +24,20 @@ _NONE = declare("odd.none", ["pass"], "What the hosts have in common")
 ADAPTER_COUNT = declare(
     "odd.adapter-count",
     ["fail", "warn"],
-    "A host has another number of compute ports. A warning if it has more, or as many as most",
+    "A host has another number of compute ports. A warning if it has more, or as many as most hosts or "
+    "those with its GPUs",
 )
 LINK_LAYER = declare("odd.link-layer", ["fail"], "A host has another link layer")
 RATE = declare(
     "odd.rate",
     ["fail", "warn"],
-    "A host's ports run at another rate. A warning if it is higher, or that of most hosts",
+    "A host's ports run at another rate. A warning if it is higher, "
+    "or that of most hosts or of those with its GPUs",
+)
+_PCIE_SLOTS = declare(
+    "odd.pcie-slots",
+    ["fail", "warn"],
+    "A host's PCIe slots hold its adapters back more than the others' do. A warning if less, or as on most",
 )
 MTU = declare("odd.mtu", ["fail"], "A host has another RDMA MTU")
 _PARTITION = declare("odd.partition", ["fail"], "NCCL would use another InfiniBand partition on a host")
@@ -48,6 +57,7 @@ _LINKS = "Run `fabricheck detect` there to see each port and the reason."
 _TWO_MODELS = (
     "If these are two models of host, check each apart. If not, give --expect-hcas and --expect-rate."
 )
+_SLOTS = "Compare `lspci -vv` of its adapters' slots, and its firmware's PCIe settings, with another host's."
 _SAME_IMAGE = "Run the same image on every host."
 _SAME_PARTITIONS = "Have the subnet manager put every host's rails in the same partitions, in the same order."
 _SAME_QOS = "Compare NCCL_IB_TC and `mlnx_qos -i NETDEV` there with another host's."
@@ -70,6 +80,7 @@ _TRAITS = (
     _Trait(ADAPTER_COUNT, "number of compute ports", _LINKS, size=int),
     _Trait(LINK_LAYER, "link layer", _LINKS),
     _Trait(RATE, "port rate in Gb/s", _LINKS, size=_lowest_rate),
+    _Trait(_PCIE_SLOTS, "rough percentage of the ports' rate that PCIe can carry", _SLOTS, size=int),
     _Trait(MTU, "RDMA MTU", "Give every rail, and its switch port, the same MTU."),
     _Trait(_PARTITION, "partition key in use", _SAME_PARTITIONS),
     _Trait(_PARTITION_KEYS, "set of partition keys", _SAME_PARTITIONS),
@@ -83,6 +94,7 @@ _TRAITS = (
     _Trait(_NCCL_PLUGIN, "NCCL network plugin", _SAME_IMAGE),
     _Trait(GPU_COUNT, "number of GPUs", "Compare `nvidia-smi -L` with `lspci` there.", size=int),
 )
+_BY_BUILD = (ADAPTER_COUNT, RATE, _PCIE_SLOTS)  # in these, two sound models of host may differ
 _Readings = dict[FindingKind, dict[str, str]]  # each host's value, where it applies and is known
 
 
@@ -99,17 +111,20 @@ def odd_ones(preflight: PreflightEvidence, surveys: Sequence[HostSurvey]) -> lis
     """Hosts with sound rails set the norm for ports, however many others share a fault."""
     readings = _readings(preflight, surveys)
     sound = {name for name, host in preflight.hosts.items() if _has_sound_rails(host)}
+    gpu_models = {survey.name: survey.gpus[0].name for survey in surveys if survey.gpus}
     findings = []
     for trait in _TRAITS:
         if not (values := readings[trait.kind]):
             continue
-        trusted = sound & values.keys() if trait.kind in (ADAPTER_COUNT, RATE) else set()
+        trusted = sound & values.keys() if trait.kind in _BY_BUILD else set()
         norm = usual((values[host] for host in trusted or values), trait.size)
-        other_models = _other_models([values[host] for host in trusted], norm, trait)
+        of_trusted = {host: values[host] for host in trusted}
+        other_models = _other_models(list(of_trusted.values()), norm, trait)
+        built_otherwise = _built_around_other_gpus(of_trusted, gpu_models, norm, trait)
         holders = listing((host for host, value in values.items() if value == norm), 3)
         for host, value in values.items():
             message = f"{trait.name} is {value}, but {norm} on {holders}"
-            if host in trusted and value in other_models:
+            if host in built_otherwise or (host in trusted and value in other_models):
                 findings.append(trait.kind.warn(host, message, _TWO_MODELS))
             elif value != norm:
                 findings.append(trait.kind.at(trait.kind.levels[0], host, message, trait.fix))
@@ -126,6 +141,19 @@ def _other_models(of_sound_hosts: Sequence[str], norm: str, trait: _Trait) -> se
     }
 
 
+def _built_around_other_gpus(
+    values: Mapping[str, str], gpu_models: Mapping[str, str], norm: str, trait: _Trait
+) -> set[str]:
+    """In a mixed fleet: the hosts that differ from the norm, but not from the others with their GPUs."""
+    hosts: set[str] = set()
+    for alike in grouped((gpu_models[host], host) for host in values if host in gpu_models).values():
+        own_norm = usual((values[host] for host in alike), trait.size)
+        is_lame = trait.kind is ADAPTER_COUNT and not (int(own_norm) and is_whole(int(own_norm)))
+        if own_norm != norm and not is_lame:
+            hosts.update(host for host in alike if values[host] == own_norm)
+    return hosts
+
+
 def unremarked(hosts: Collection[str], odd: Iterable[Finding], kinds: Iterable[FindingKind]) -> list[str]:
     """The hosts without such a finding, or else all. Reports hold the rest to them, and so name the same."""
     ids = {kind.id for kind in kinds}
@@ -140,19 +168,21 @@ def _has_sound_rails(host: HostPreflight) -> bool:
 def _readings(preflight: PreflightEvidence, surveys: Sequence[HostSurvey]) -> _Readings:
     readings: _Readings = {trait.kind: {} for trait in _TRAITS}
     for name, host in preflight.hosts.items():
-        for kind, value in _read(host.detection, host.readiness or Readiness()):
+        for kind, value in _read(host):
             if value:
                 readings[kind][name] = value
     readings[GPU_COUNT] = {survey.name: str(len(survey.gpus)) for survey in surveys}
     return readings
 
 
-def _read(node: Detection, ready: Readiness) -> Iterator[tuple[FindingKind, str | None]]:
+def _read(host: HostPreflight) -> Iterator[tuple[FindingKind, str | None]]:
+    node, ready = host.detection, host.readiness or Readiness()
     ports = node.selected
     opened_mtus = ready.verbs.mtus if ready.verbs else {}
     yield ADAPTER_COUNT, str(len(ports))
     yield LINK_LAYER, _distinct(port.link_layer for port in ports)
     yield RATE, _distinct(f"{port.rate_gbit_s:g}" for port in ports if port.rate_gbit_s)
+    yield _PCIE_SLOTS, _percent_through_slots(host) if ready.links else None
     yield MTU, _distinct(opened_mtus.values() or (port.roce_mtu for port in ports))
     yield _PARTITION, _distinct(f"{key:#06x}" for key in keys_in_use(node, ready).values())
     tables = ready.partition_keys.values()
@@ -175,6 +205,14 @@ def _read(node: Detection, ready: Readiness) -> Iterator[tuple[FindingKind, str 
         yield GPUDIRECT, "on" if gpudirect_method(node, ready) else "off"
     if ready.net_plugin is not None:
         yield _NCCL_PLUGIN, "present" if ready.net_plugin else "absent"
+
+
+def _percent_through_slots(host: HostPreflight) -> str | None:
+    """Of the adapter that its slot holds back most, to the nearest ten. Half of a port is meant to be."""
+    rates, carried = host.detection.rates_gbit_s, through_slots(host)
+    whole = (port.adapter for port in host.detection.selected if port.adapter in rates and not port.twin)
+    shares = [carried[adapter] / rates[adapter] for adapter in whole]
+    return str(10 * round(10 * min(shares))) if shares else None
 
 
 def _distinct(values: Iterable[object]) -> str:
