@@ -8,7 +8,7 @@ import pytest
 from fabricheck.run.rules.hosts import judge_absences
 from fabricheck.schedulers.base import Request
 from fabricheck.schedulers.local import LocalRunner
-from fabricheck.schedulers.slurm import causes, runner
+from fabricheck.schedulers.slurm import causes, losses, runner
 from fabricheck.schedulers.slurm.api import reservations
 from fabricheck.schedulers.target import Target
 from fabricheck.suites.attribution import is_imposed
@@ -61,7 +61,8 @@ def slurm(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{cluster.folder}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.delenv("SLURM_JOB_ID", raising=False)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(runner, "_END_S", 0.0)
+    for module in (losses, runner):
+        monkeypatch.setattr(module, "END_S", 0.0)
     return cluster
 
 

@@ -25,6 +25,7 @@ from fabricheck.schedulers.slurm.steps import side_step
 # Once half of the nodes have started, the others get twice as long again, and at least this.
 _PYTHON_STRAGGLER_S = 30.0
 _CONTAINER_STRAGGLER_S = 300.0  # the first may have had the image in their caches
+_ATTACH_LOG = "slurm-attach.log"
 _FIRST_REMINDER_S = 10.0
 _REMINDER_S = 60.0
 _MOST_ERRORS = 2**20  # characters that are kept for finding causes
@@ -79,7 +80,7 @@ class Agents:
             )
         self._processes.append(supervisors)
         step = side_step(self._job_id, self._spec.name, [leader], script.attach_script(self._spec, number))
-        with (self._logs / "slurm-attach.log").open("wb") as log:
+        with (self._logs / _ATTACH_LOG).open("wb") as log:
             attach = subprocess.Popen(
                 outside_any_job(*step),
                 stdin=subprocess.PIPE,
@@ -105,6 +106,9 @@ class Agents:
             self.startup.take(line)
         self.errors = (self.errors + news)[-_MOST_ERRORS:]
         return news
+
+    def attach_log(self) -> str:
+        return (self._logs / _ATTACH_LOG).read_text(errors="replace")
 
     def start_faults(self) -> list[Finding]:
         """A node that was given up keeps that reason when its task is then ended."""
