@@ -5,6 +5,7 @@ timings and NCCL's log. Like NCCL, it goes by the settings that each step gives 
 """
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -17,6 +18,7 @@ from fabricheck.model.preflight import Baseline, HostPreflight, PreflightRequest
 from fabricheck.model.steps import StepOutcome, TaskEnd
 from fabricheck.nccl.algorithms import is_only_ring
 from fabricheck.node.detect import detect
+from fabricheck.node.gpus import amd, nvidia
 from fabricheck.node.health import read_health
 from fabricheck.node.readiness import read_readiness
 from fabricheck.run import registry
@@ -106,7 +108,8 @@ class Cluster:
         node, readiness = self.read[key]
         health = None
         if request.health:
-            with patch("subprocess.run", lambda command, **_: self._tool(task.host, node.gpus, *command)):
+            tool = partial(self._tool, task.host, node.gpus)
+            with patch.object(nvidia, "ask", tool), patch.object(amd, "ask", tool):
                 health = read_health(str(tree.root), node, request.gpus)
         found = HostPreflight(replace(node, host=task.host), readiness if request.readiness else None, health)
         return [("node", encode(found))], ""
@@ -114,13 +117,13 @@ class Cluster:
     def _tool(self, host, addresses, tool, *arguments):
         assert tool == ("amd-smi" if "AMD" in self.platform.gpu else "nvidia-smi")
         if tool == "amd-smi":
-            return SimpleNamespace(returncode=0, stdout=tools.amd_smi(list(arguments), addresses, **self.amd))
+            return tools.amd_smi(list(arguments), addresses, **self.amd)
         usual = tools.ON_A_BOARD if self.platform.nvswitch else tools.NO_FABRIC
         usual = tools.IN_A_RACK if self.platform.domain_gb_s else usual
         changes = self.fabrics.get(host, {})
         changes = changes if isinstance(changes, list) else [{}] * (len(addresses) - 1) + [changes]
         fabrics = [usual | change for change in changes]
-        return SimpleNamespace(returncode=0, stdout=tools.nvidia_smi(list(arguments), addresses, fabrics))
+        return tools.nvidia_smi(list(arguments), addresses, fabrics)
 
     def _baseline(self, step, task, settings):
         platform = self.others.get(task.host, self.platform)
