@@ -14,6 +14,7 @@ from fabricheck.model.errors import InputError
 from fabricheck.report.directory import RunDirectory, load_run
 from fabricheck.schedulers.task_log import TaskLog
 from tests import runs
+from tests.support import local_session
 
 FABRICHECK = (sys.executable, "-m", "fabricheck")
 
@@ -39,8 +40,9 @@ def full_disk(tmp_path, monkeypatch):
 
     def fill(**logs):
         directory = create(tmp_path)
+        (directory.logs / "step").mkdir()
         for name, size in logs.items():
-            (directory.logs / name).write_bytes(os.urandom(size))
+            (directory.logs / f"step/{name}.log").write_bytes(os.urandom(size))
 
         def replace_if_it_fits(target, data):
             used = sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file())
@@ -59,9 +61,31 @@ def test_logs_give_way_to_the_report(tmp_path, full_disk):
     report = runs.report()
     size = len(json.dumps(report.to_json(), indent=1))
     saved = full_disk(large=size + 10_000, small=100).save(report)
-    assert load_run(tmp_path).verdict == saved.verdict and (tmp_path / "logs/small").exists()
+    assert load_run(tmp_path).verdict == saved.verdict and (tmp_path / "logs/step/small.log").exists()
     assert saved.not_saved[0] == "1 log (removed to make room for report.json)"
     assert "report.html (No space left on device)" in saved.not_saved
+
+
+def test_logs_that_are_not_the_runs_own_never_give_way(tmp_path, full_disk):
+    theirs = [tmp_path / "logs/training.log", tmp_path / "logs/job7/rank0.log"]
+    for log in theirs:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.write_bytes(os.urandom(10**6))
+    assert full_disk().save(runs.report()).directory is None
+    assert all(log.exists() for log in theirs)
+
+
+def test_a_log_holds_nothing_of_an_earlier_run(tmp_path):
+    (tmp_path / "node.log").write_text("Using network IB\n")
+    log = TaskLog(str(tmp_path / "node.log"))
+    log.append("Using network Socket\n")
+    assert log.read() == "Using network Socket\n"
+
+
+def test_a_run_goes_on_where_the_supervisors_log_cannot_be_made(tmp_path):
+    (tmp_path / "logs/supervisor.log").mkdir(parents=True)
+    with local_session(tmp_path, hosts=1) as session:
+        assert session.hosts
 
 
 def test_a_log_that_the_disk_refuses_can_still_be_read():

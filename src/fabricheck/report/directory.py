@@ -42,6 +42,7 @@ class RunDirectory:
     path: Path
     is_new: bool
     claim: Claim | None = None
+    foreign: frozenset[Path] = frozenset()  # what was in `logs/` before the run
 
     @classmethod
     def create(cls, out: Path | None, started: datetime, run_id: str) -> RunDirectory:
@@ -54,9 +55,9 @@ class RunDirectory:
             if (path / "plan.json").exists() or (path / "report.json").exists():
                 directory._set_aside(f"before-{started.strftime(_STAMP)}-{run_id}")
             directory.logs.mkdir(parents=True, exist_ok=True)
+            return replace(directory, foreign=frozenset(directory.logs.iterdir()))
         except OSError as error:
             raise InputError(f"cannot make the run directory {path}: {error.strerror}; see --out") from error
-        return directory
 
     @property
     def logs(self) -> Path:
@@ -103,11 +104,15 @@ class RunDirectory:
         return report
 
     def _remove_logs(self, wanted_bytes: int, report: Report) -> int:
-        """The largest first, and last those that findings cite. None, if all together would not do."""
+        """Those of this run's steps: the largest first, and last those that findings cite.
+
+        None, if all together would not do.
+        """
         cited = " ".join(finding.message + finding.fix for finding in report.findings)
         removed = 0
         with suppress(OSError):
-            sizes = {log: 512 * log.stat().st_blocks for log in self.logs.rglob("*") if log.is_file()}
+            own = (log for log in self.logs.glob("*/*.log") if log.parent not in self.foreign)
+            sizes = {log: 512 * log.stat().st_blocks for log in own}
             if sum(sizes.values()) + shutil.disk_usage(self.path).free < wanted_bytes:
                 return 0
             wanted_bytes += _SPARE_BYTES

@@ -10,11 +10,13 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 from fabricheck.agent.bundle import agent_zip
 from fabricheck.agent.survey import free_memory_bytes, has_gpu_devices
 from fabricheck.agent.wire import TOKEN_VARIABLE
 from fabricheck.model.errors import InputError
+from fabricheck.model.files import write_atomically
 from fabricheck.model.findings import Finding
 from fabricheck.model.plan import Plan
 from fabricheck.schedulers.base import RUN_INCOMPLETE, Channel, Request, Restarts, Runner
@@ -76,7 +78,7 @@ class LocalRunner(Runner, Restarts):
 
     def start(self, logs: Path) -> Channel:
         self._logs, self._folder = logs, Path(tempfile.mkdtemp(prefix="fabricheck-"))
-        (self._folder / "agent.zip").write_bytes(agent_zip())
+        write_atomically(self._folder / "agent.zip", agent_zip())
         return self.restart(self._hosts, logs)
 
     def restart(self, hosts: Sequence[str], logs: Path) -> Channel:
@@ -98,7 +100,7 @@ class LocalRunner(Runner, Restarts):
     def explain(self, faults: Sequence[Finding]) -> Sequence[Finding]:
         """This machine is not lost just because the agent gave up, as it does under too old a Python."""
         log = self._logs / "supervisor.log"
-        said = log.read_text(errors="replace").strip().splitlines() if log.exists() else []
+        said = log.read_text(errors="replace").strip().splitlines() if log.is_file() else []
         if not said or [fault.id for fault in faults] != [HOST_LOST.id] or len(self._hosts) > 1:
             return faults
         message, fix = f"the agent ended: {said[-1]}", "Check --python; logs/supervisor.log has the rest."
@@ -126,7 +128,7 @@ class LocalRunner(Runner, Restarts):
     def _spawn(self, arguments: list[str], streams: int) -> None:
         python, lifetime = self._target.python or sys.executable, self._target.timeout + 60
         command = [python, f"{self._folder}/agent.zip", "supervise", "--nodes", str(len(self._hosts))]
-        with (self._logs / "supervisor.log").open("ab") as log:
+        with _log_or_nothing(self._logs / "supervisor.log") as log:
             supervisor = subprocess.Popen(
                 [*command, "--lifetime", str(lifetime), *arguments],
                 stdin=streams,
@@ -137,6 +139,14 @@ class LocalRunner(Runner, Restarts):
                 start_new_session=True,  # Ctrl-C is for the controller, which then ends the run in order
             )
         self._supervisors.append(supervisor)
+
+
+def _log_or_nothing(path: Path) -> BinaryIO:
+    """A disk that takes no more files must not keep a run from its verdict."""
+    try:
+        return path.open("ab")
+    except OSError:
+        return open(os.devnull, "ab")
 
 
 def _other_allocated_nodes() -> int:

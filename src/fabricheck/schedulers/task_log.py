@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from contextlib import suppress
 
@@ -24,8 +23,6 @@ class TaskLog:
             self._unsaved += (text,)
 
     def replace(self, text: str) -> None:
-        with suppress(OSError):
-            os.unlink(self.path)
         self._saved_bytes, self._unsaved = 0, ()
         self.append(text)
 
@@ -38,7 +35,7 @@ class TaskLog:
 
     def _saves(self, data: bytes) -> bool:
         try:
-            with open(self.path, "ab") as file:
+            with open(self.path, "ab" if self._saved_bytes else "wb") as file:
                 file.write(data)
         except OSError:
             return False
