@@ -59,11 +59,17 @@ def test_wrong_data_gives_no_speed():
     assert "speed" not in sender and "not what was sent" in receiver["error"]
 
 
-def test_a_barrier_opens_when_all_have_come_or_a_laggard_had_its_time():
-    barrier = Barrier(since=0)
-    barrier.waiting = {1, 2}
-    assert barrier.opens(3, running=2)
-    assert [barrier.opens(now, running=4) for now in (3, 5.9, 6.1)] == [False, False, True]
+@pytest.mark.parametrize(("stall_s", "gives_up"), [(600, 60), (20, 40)])
+def test_a_barrier_opens_when_all_have_come_or_a_laggard_had_its_time_but_before_the_others_stall(
+    stall_s, gives_up
+):
+    def passing(now, running):
+        barrier = Barrier(since=0, first_came=30, stall_s=stall_s)
+        barrier.waiting = {1, 2}
+        return barrier.let_through(now, running)
+
+    assert passing(30, running=2) == passing(gives_up + 0.1, running=4) == {1, 2}
+    assert not passing(gives_up - 0.1, running=4)
 
 
 @pytest.mark.parametrize(

@@ -115,9 +115,10 @@ def test_work_that_the_leaders_death_cut_off_is_done_again(toy):
 
 def test_a_straggler_is_not_waited_for_once_the_others_are_done(toy, monkeypatch):
     monkeypatch.setattr(live_step, "_STRAGGLER_S", 3.5)
-    tasks = (*on_each(["node0", "node1"]).tasks, Task("node2", group="node2", params={"act": "wait"}))
+    hung = Task("node2", group="node2", params={"act": "hang at the start"})
     with toy() as session:
-        result = session.run(Step("survey", "toy", tasks))
+        result = session.run(Step("survey", "toy", (*on_each(["node0", "node1"]).tasks, hung), stall_s=3))
+    assert result.outcome.duration_s < live_step._START_UP_S
     assert [(f.id, f.hosts) for f in blame(result.outcome)] == [("rank.stuck", ("node2",))]
 
 

@@ -28,6 +28,8 @@ def write_a_log(context, act):
 
 def run(context):
     act = context.params(dict[str, str]).get("act", "")
+    if act == "hang at the start":
+        time.sleep(600)
     context.checkpoint("first")
     if context.task.rank == 0:
         context.publish("word", f"from {context.task.host}")

@@ -18,13 +18,15 @@ _WORTH_SQUEEZING = 1500  # bytes; less fits a packet as it is
 
 Message = dict[str, Any]
 
+_compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
 
 class ProtocolError(ValueError):
     pass
 
 
 def pack(message: Message) -> bytes:
-    return json.dumps({"fabricheck": PROTOCOL, **message}, separators=(",", ":")).encode() + b"\n"
+    return _compact({"fabricheck": PROTOCOL, **message}).encode() + b"\n"
 
 
 def unpack(line: bytes) -> Message | None:
@@ -41,7 +43,7 @@ def unpack(line: bytes) -> Message | None:
 
 def squeeze(value: list[Any] | Message) -> Any:
     """A part of a message. A long one becomes a compressed string, which a relay need not open."""
-    text = json.dumps(value, separators=(",", ":"))
+    text = _compact(value)
     return value if len(text) < _WORTH_SQUEEZING else compress(text)
 
 

@@ -60,7 +60,9 @@ def json_text(value: Any) -> str:
         return {name: getattr(item, name) for name in names}
 
     try:
-        return json.dumps(value, default=one_level, separators=(",", ":"), allow_nan=False)
+        return json.dumps(
+            value, default=one_level, separators=(",", ":"), allow_nan=False, check_circular=False
+        )
     except (ValueError, TypeError):
         return json.dumps(encode(value), separators=(",", ":"))
 

@@ -8,13 +8,16 @@ _LEAST_PATIENCE_S = 1.0
 class Barrier:
     """Opens when all have come. A dead pair never does, so after the first it waits only as long again."""
 
-    def __init__(self, since: float) -> None:
+    def __init__(self, since: float, first_came: float, stall_s: float) -> None:
         self.waiting: set[int] = set()  # task ids
-        self.is_open = False
-        self._since = since
-        self._give_up: float | None = None
+        self._is_open = False
+        patience_s = max(_LEAST_PATIENCE_S, first_came - since)
+        self._give_up = first_came + min(patience_s, stall_s / 2)  # or those who wait would count as stalled
 
-    def opens(self, now: float, running: int) -> bool:
-        if self._give_up is None:
-            self._give_up = now + max(_LEAST_PATIENCE_S, now - self._since)
-        return len(self.waiting) >= running or (self._give_up is not None and now > self._give_up)
+    def let_through(self, now: float, running: int) -> set[int]:
+        """The tasks that may go on. Once it has opened, latecomers pass at once."""
+        self._is_open = self._is_open or len(self.waiting) >= running or now > self._give_up
+        if not self._is_open:
+            return set()
+        passing, self.waiting = self.waiting, set()
+        return passing

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -69,6 +69,7 @@ class LiveStep:
         self._idle_s = self._quiet_until = self._next_look = 0.0
         self._straggler_s = math.inf
         self._barriers: dict[str, Barrier] = {}
+        self._news: dict[str, dict[int, Any]] = {}  # what was published, by key and by the task to be told
         self._tasks: dict[int, _LiveTask] = {}
         self._groups: dict[str, _Group] = {}
         self._suspended: dict[int, _LiveTask] = {}
@@ -116,20 +117,26 @@ class LiveStep:
             "log_filter": self._log_filter(),
         }
         # The supervisors keep the deadline too, in case the controller is gone by then.
-        self._order({**order, "timeout_s": timeout_s + _GRACE_S}, starting, vars)
+        self._order(
+            {**order, "timeout_s": timeout_s + _GRACE_S}, {one.id: vars(one.task) for one in starting}
+        )
 
     def take(self, message: Message) -> None:
-        if message["type"] == "heartbeat":
-            for task_id, status in unsqueeze(message["tasks"]).items():
-                if (live := self._tasks.get(int(task_id))) and live.end is None:
-                    self._note_status(live, status)
-            if message["behind"]:
-                self._allow_for_delay()
-        elif message["type"] == "lost":
-            for live in self._on_host.get(message["host"], ()):
-                self._end(live, "lost")
-        elif (live := self._tasks.get(message.get("id", -1))) and live.end is None:
-            self._take_from(live, message)
+        match message["type"]:
+            case "batch":
+                for part in unsqueeze(message["messages"]):
+                    if (live := self._tasks.get(part["id"])) and live.end is None:
+                        self._take_from(live, part)
+                self._tell_the_news()
+            case "heartbeat":
+                for task_id, status in unsqueeze(message["tasks"]).items():
+                    if (live := self._tasks.get(int(task_id))) and live.end is None:
+                        self._note_status(live, status)
+                if message["behind"]:
+                    self._allow_for_delay()
+            case "lost":
+                for live in self._on_host.get(message["host"], ()):
+                    self._end(live, "lost")
 
     def abandon(self) -> None:
         """The whole run is over, and no host is to blame."""
@@ -142,7 +149,7 @@ class LiveStep:
             self._stop(group)
 
     def enforce(self, timeout_s: float, stall_s: float) -> None:
-        self._open_barriers()
+        self._tell_the_news()
         now = time.monotonic()
         if now < self._next_look:
             return
@@ -152,8 +159,8 @@ class LiveStep:
             one.task.group for one in self._suspended.values() if (one.suspended_since or now) < frozen_before
         }
         done = sum(not group.running and group.failed_at is None for group in self._groups.values())
-        if 2 * done >= len(self._groups) and self._step.stall_s is None:
-            patience_s = max(_STRAGGLER_S, _STRAGGLER_FACTOR * (now - self._started))
+        if 2 * done >= len(self._groups):
+            patience_s = max(_STRAGGLER_S, _STRAGGLER_FACTOR * (now - self._started), self._step.stall_s or 0)
             self._straggler_s = min(self._straggler_s, patience_s)
         for name, group in self._groups.items():
             if not group.running:
@@ -223,26 +230,28 @@ class LiveStep:
                 self._quiet_until = time.monotonic() + _PROGRESS_S
                 self._progress("  " + message["message"])
             case "publish":
-                self._order(
-                    {"type": "tell", "key": message["key"], "value": message["value"]}, group.running.values()
+                self._news.setdefault(message["key"], {}).update(
+                    dict.fromkeys(group.running, message["value"])
                 )
             case "arrive":
-                self._barriers.setdefault(message["key"], Barrier(self._started)).waiting.add(live.id)
-                self._open_barriers()
+                if message["key"] not in self._barriers:
+                    stall_s = self._step.stall_s or math.inf
+                    self._barriers[message["key"]] = Barrier(self._started, time.monotonic(), stall_s)
+                self._barriers[message["key"]].waiting.add(live.id)
             case "exit":
                 self._note_status(live, message)
                 self._end(live, message["ending"], message.get("detail", ""), message.get("frozen", False))
                 if live.end and (characters := message.get("log_characters")):
                     self.offered_logs[live.id] = OfferedLog(live.end, live.log, characters)
-                self._open_barriers()
 
-    def _open_barriers(self) -> None:
-        now = time.monotonic()
+    def _tell_the_news(self) -> None:
+        """One order for each key, however many tasks spoke."""
+        news, self._news, now = self._news, {}, time.monotonic()
         for name, barrier in self._barriers.items():
-            if barrier.waiting and (barrier.is_open or barrier.opens(now, self._unfinished)):
-                waiting = [self._tasks[task_id] for task_id in barrier.waiting]
-                barrier.waiting, barrier.is_open = set(), True
-                self._order({"type": "tell", "key": name, "value": None}, waiting)
+            if passing := barrier.let_through(now, self._unfinished):
+                news[name] = dict.fromkeys(passing)
+        for key, values in news.items():
+            self._order({"type": "tell", "key": key}, values)
 
     def _note_status(self, live: _LiveTask, status: Message) -> None:
         now, position = time.monotonic(), tuple(status["position"])
@@ -268,14 +277,12 @@ class LiveStep:
 
     def _stop(self, group: _Group) -> None:
         group.stopped_at = group.stopped_at or time.monotonic()
-        self._order({"type": "stop"}, group.running.values())
+        self._order({"type": "stop"}, dict.fromkeys(group.running))
 
-    def _order(
-        self, message: Message, tasks: Iterable[_LiveTask], describe: Callable[[Task], Any] = lambda _: None
-    ) -> None:
+    def _order(self, message: Message, by_task_id: Mapping[int, Any]) -> None:
         hosts: dict[str, dict[int, Any]] = {}
-        for live in tasks:
-            hosts.setdefault(live.task.host, {})[live.id] = describe(live.task)
+        for task_id, its_part in by_task_id.items():
+            hosts.setdefault(self._tasks[task_id].task.host, {})[task_id] = its_part
         self._send({**message, "hosts": squeeze(hosts)})
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from fabricheck.agent.wire import Message, unsqueeze
+from fabricheck.agent.wire import Message
 from fabricheck.model.findings import Finding, declare
 from fabricheck.model.plan import Plan
 from fabricheck.model.wording import count, listing
@@ -177,8 +177,7 @@ class Supervisors:
         self._heard_at = time.monotonic()  # whatever comes, the leader has relayed it
         match message["type"]:
             case "batch":
-                for part in unsqueeze(message["messages"]):
-                    self.on_message(part)
+                self.on_message(message)
             case "heartbeat":
                 self._note_silences(message["silent_s"])
                 self.on_message(message)

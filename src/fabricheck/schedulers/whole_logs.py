@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from fabricheck.agent.wire import Message
+from fabricheck.agent.wire import Message, unsqueeze
 from fabricheck.model.steps import TaskEnd
 from fabricheck.schedulers.task_log import TaskLog
 
@@ -46,14 +46,19 @@ class WholeLogs:
             self._awaited = {
                 key: one for key, one in self._awaited.items() if one.end.host != message["host"]
             }
-        elif offer := self._awaited.get(message.get("id", -1)):
-            self._heard_at = time.monotonic()
-            if message["type"] == "log":
-                offer.pieces.append(message["text"])
-            elif message["type"] == "end-of-log":
-                offer.log.replace("".join(offer.pieces))
-                offer.pieces.clear()
-                del self._awaited[message["id"]]
+        elif message["type"] == "batch":
+            for part in unsqueeze(message["messages"]):
+                if part["id"] in self._awaited:
+                    self._take_piece(self._awaited[part["id"]], part)
+
+    def _take_piece(self, offer: OfferedLog, message: Message) -> None:
+        self._heard_at = time.monotonic()
+        if message["type"] == "log":
+            offer.pieces.append(message["text"])
+        elif message["type"] == "end-of-log":
+            offer.log.replace("".join(offer.pieces))
+            offer.pieces.clear()
+            del self._awaited[message["id"]]
 
 
 def _worth_fetching(offers: Mapping[int, OfferedLog]) -> Iterable[int]:

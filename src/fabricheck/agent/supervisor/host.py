@@ -27,12 +27,12 @@ class Host:
         """`tasks` holds this host's share of the order, by task id."""
         if message["type"] == "start":
             self._ended = {}
-        for key, task in message["tasks"].items():
+        for key, its_part in message["tasks"].items():
             child = self._children.get(int(key))
             if message["type"] == "start":
-                self._start(int(key), {**message, "tasks": None, "task": task, "address": self.address})
+                self._start(int(key), {**message, "tasks": None, "task": its_part, "address": self.address})
             elif child and message["type"] == "tell":
-                child.tell(message)
+                child.tell({"type": "tell", "key": message["key"], "value": its_part})
             elif child and message["type"] == "stop":
                 child.stop()
             elif message["type"] == "send-log" and int(key) in self._ended:
