@@ -96,11 +96,26 @@ class LogReader:
         self._strays: dict[tuple[str, Origin], ProcessLog] = {}  # lines that do not name their process
         self._versions: dict[tuple[str, Origin], Quote] = {}
         self._amd_sources: set[str] = set()
+        # By source and the start of its line. Headers are slow to read, and most are like the one before.
+        self._last_writer: dict[tuple[str, str], ProcessLog] = {}
         self._summary: dict[str, str] = {}  # the lines so far on one rank
         self._summarised: dict[tuple[str, str], tuple[str, int]] = {}  # host and rank, by `pid 7` or `rank 3`
 
     def feed(self, line: str, source: str, number: int) -> None:
         line = line[:LONGEST_LINE]
+        start, is_info, text = line.partition("NCCL INFO ")
+        log = self._last_writer.get((source, start))
+        if log and is_info and "RCCL" not in text and not _MARK.search(text):
+            self._read_info(log, text.rstrip(), line, number)
+        else:
+            self._read_any(line, source, number)
+
+    def _read_info(self, log: ProcessLog, text: str, line: str, number: int) -> None:
+        log.read_info(text, lambda: quote_line(log.source, number, text))
+        if sighting := _info_symptom(text):
+            log.add(sighting, quote_line(log.source, number, text), time_of(line))
+
+    def _read_any(self, line: str, source: str, number: int) -> None:
         mark, header = find_header(line)
         if (not mark or mark[1] == "WARN" or "RCCL" in line) and _AMD.search(line):
             self._amd_sources.add(source)
@@ -118,11 +133,10 @@ class LogReader:
             sighting = recognise(f"{place}NCCL WARN {text}")
             if not sighting or sighting.kind == UNEXPLAINED.id:
                 sighting = Sighting(UNFAMILIAR.id, {})
-        else:
-            log.read_info(text, lambda: quote_line(source, number, text))
-            sighting = _info_symptom(text)
-        if sighting:
             log.add(sighting, quote_line(source, number, text), time_of(line))
+        else:
+            self._read_info(log, text, line, number)
+            self._last_writer = {(source, line[: mark.start()]): log} if header else {}
         if rest:
             self.feed(rest, source, number)
 

@@ -19,7 +19,7 @@ _MOST_COMMUNICATORS = 16
 _MOST_SETTINGS = 200
 _DEVICE = re.compile(r"\[(\d{1,4})\](?:=\{([^}]*)\}|(\S+))")
 _PORT = re.compile(r"([\w.-]+):(?:uverbs\d+:)?(\d+)(?::-?\d+)*/(IB|RoCE)")
-_ADDRESS = re.compile(r"([\w.@-]+):([0-9a-fA-F.:]+)(?:%[\w.-]+)?<\d+>")
+_ADDRESS = re.compile(r"(?<![\w.@-])([\w.@-]+):([0-9a-fA-F.:]+)(?:%[\w.-]+)?<\d+>")
 
 
 class ProcessLog:
