@@ -53,6 +53,18 @@ def test_it_promises_no_network_that_it_did_not_probe():
     assert {"locate", "network"} <= set(hindered.not_tested) and not hindered.safe_hosts
 
 
+def test_an_interrupt_in_the_first_round_is_the_only_reason_given(monkeypatch, fabricheck, tmp_path):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("fabricheck.locate.agents.AgentProber._measure", interrupt)
+    report = json.loads(
+        fabricheck("check", "--quick", "--nodes=2", "--format=json", "--out", tmp_path).stdout
+    )
+    assert [one["id"] for one in report["findings"] if one["level"] == "unknown"] == ["run.interrupted"]
+    assert report["host_verdicts"]["local1"]["reason"].startswith("the run ended before")
+
+
 @pytest.mark.parametrize(("probe", "safe"), [("tcp", 0), ("nccl", 3)])
 def test_probes_over_tcp_do_not_meet_require_rdma(probe, safe):
     hosts = ("gpu0000", "gpu0001", "gpu0002")

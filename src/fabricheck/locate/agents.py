@@ -269,6 +269,8 @@ class AgentProber:
     def _note_error(self, result: TaskResult, end: Endpoint, timeout_s: float) -> None:
         if result.end.ending in ("error", "crashed"):
             self.errors.insert(0, f"{end.name}: {result.end.detail}")
+        elif result.end.frozen:
+            self.errors.insert(0, f"{end.name}: the probe's process stopped running, and was replaced")
         elif not result.ok:
             self.errors.append(f"{end.name}: {result.end.detail or f'no progress for {timeout_s:g} s'}")
 

@@ -30,6 +30,7 @@ _STARVED = declare(
     "locate.starved", ["warn"], "A host that the probes did not clear waited for a processor in all of them"
 )
 
+_OF_TOO_FEW_ROUNDS = ("locate.cannot-probe", "locate.not-covered")
 _MOST_FRESH_STARTS = 3  # where hosts keep leaving, a search must still end
 
 
@@ -121,7 +122,10 @@ def _after(earlier: LocateEvidence, found: LocateEvidence) -> LocateEvidence:
 def judge(evidence: Evidence) -> Iterator[Finding]:
     if evidence.locate is None:
         return
+    was_cut_short = bool(evidence.faults) and LOCATE.name not in evidence.finished
     for finding in judge_located(evidence.locate, evidence.criteria):
+        if was_cut_short and finding.id in _OF_TOO_FEW_ROUNDS and finding.level == "unknown":
+            continue  # what ended the run says why, and their advice would mislead
         # On EFA and TCPX a pair has no line rate, but a benchmark has, and says so itself if it has not.
         is_settled = finding.id == NO_STANDARD.id and evidence.measurements
         yield finding.but(level="skip") if is_settled else finding

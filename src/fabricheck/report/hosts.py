@@ -13,6 +13,7 @@ from fabricheck.suites.attribution import is_imposed, is_of_all_hosts
 from fabricheck.suites.evidence import Evidence
 
 NOT_CLEARED = "the pair probes did not clear it"
+_CUT_SHORT = "the run ended before the pair probes could clear it"
 _ONLY_NODE_CHECKS = "passed its node checks; its network was not tested"
 _SET_ASIDE = "was set aside before the run's end"
 # These concern the cluster's services, or parts for which the locator says itself whom they affect.
@@ -73,7 +74,8 @@ def not_cleared(evidence: Evidence, findings: Sequence[Finding]) -> list[str]:
 
 
 def _untested(evidence: Evidence, findings: Sequence[Finding]) -> dict[str, str]:
-    reasons = dict.fromkeys(not_cleared(evidence, findings), NOT_CLEARED)
+    was_cut_short = bool(evidence.faults) and "locate" in evidence.unfinished
+    reasons = dict.fromkeys(not_cleared(evidence, findings), _CUT_SHORT if was_cut_short else NOT_CLEARED)
     return reasons | {host: f"was not tested: {why}" for host, why in evidence.plan.unavailable.items()}
 
 
