@@ -88,6 +88,44 @@ def test_a_loss_everywhere_is_said_once(fabricheck, tmp_path):
     }
 
 
+def test_hosts_that_fail_too_early_to_be_probed_are_named_by_their_link_rates(fabricheck, tmp_path):
+    run = quick_run(4)
+    evidence, slowed = run["evidence"], ("gpu0000", "gpu0001", "gpu0002")
+    for day in range(5):
+        if day == 3:
+            probed = evidence["locate"]["adapters"]
+            evidence["locate"]["adapters"] = [one for one in probed if one["host"] not in slowed]
+            for host in slowed:
+                evidence["preflight"]["hosts"][host]["detection"]["ports"][0]["rate_gbit_s"] = 100
+        store(tmp_path, run, day)
+    _, document, found = trend(fabricheck, tmp_path)
+    assert set(found) == {("trend.slower", f"{host}/mlx5_0") for host in slowed}
+    assert sum(one["what"] == "link rate" for one in document["series"]) == 3
+
+
+def test_a_drop_that_two_counters_show_is_one_and_a_retraining_is_none(fabricheck, tmp_path):
+    run = quick_run(1)
+    for day, drops in enumerate([0, 0, 1, 2]):
+        for moment in ("hosts", "after"):
+            counters = run["evidence"]["preflight"][moment]["gpu0000"]["health"]["counters"]["mlx5_0:1"]
+            counters.update(link_downed=drops, carrier_down_count=drops, link_error_recovery=drops)
+        store(tmp_path, run, day)
+    assert set(trend(fabricheck, tmp_path)[2]) == {("trend.steady", "trend")}
+
+
+def test_a_run_from_the_far_future_is_named_once_however_many_links_lead_to_it(fabricheck, tmp_path):
+    run = quick_run(1)
+    last = [store(tmp_path, run, day) for day in (0, 1, 2, 40_000)][-1]
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/report.json").write_text("{")
+    (tmp_path / "all").symlink_to(".")
+    assert set(trend(fabricheck, tmp_path)[2]) == {
+        ("trend.misdated", str(last)),
+        ("trend.unreadable", str(tmp_path / "broken/report.json")),
+        ("trend.steady", "trend"),
+    }
+
+
 def test_benchmarks_are_held_only_to_runs_of_their_shape(fabricheck, tmp_path):
     for day, (hosts, busbw) in enumerate([(2, 380), (2, 380), (3, 200), (3, 200), (2, 300), (2, 300)]):
         run = runs.report(hosts, busbw=busbw).to_json() | {"started": f"2026-02-0{day + 1}T00:00:00Z"}

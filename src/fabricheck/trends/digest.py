@@ -10,16 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from fabricheck.model.codec import Json
-from fabricheck.model.counters import ERRORS, FLAPS
 from fabricheck.model.errors import InputError
 from fabricheck.model.measurements import COLLECTIVES
 from fabricheck.model.units import format_size
 from fabricheck.model.wording import count
 from fabricheck.report.bulk import every_entry
 from fabricheck.report.directory import read_document
-from fabricheck.trends.model import LINK_RATE, Counted, Moment, Part
+from fabricheck.trends.model import LINK_RATE, PROBES, Counted, Moment, Part
+from fabricheck.watcher.rules.links import ERROR_COUNTERS
 
-_COUNTERS: dict[Counted, tuple[str, ...]] = {"errors": ERRORS, "link drops": FLAPS}
 # Healthy readings drift apart this far from day to day, as shares of the speed.
 _HARDWARE_DRIFT, _PROCESSOR_DRIFT = 0.05, 0.35
 _ON_PROCESSORS = ("tcp", "gloo")
@@ -54,7 +53,7 @@ def read_digest(file: Path) -> Digest:
 def _add_probes(digest: Digest, located: Json) -> None:
     if adapters := located.get("adapters"):
         probe = _text(located["probe"])
-        measure = f"{probe} probes"
+        measure = f"{probe} {PROBES}"
         digest.speeds[measure] = {
             Part(_text(one["host"]), _text(one["device"])): _figure(one["gb_s"] or 0) for one in adapters
         }
@@ -62,8 +61,7 @@ def _add_probes(digest: Digest, located: Json) -> None:
 
 
 def _add_nodes(digest: Digest, content: Json) -> None:
-    was_probed, rates = bool(digest.speeds), {}
-    digest.totals = {counted: {} for counted in _COUNTERS}
+    rates, errors, drops = {}, {}, {}
     later = {host: _counters(after) for host, after in every_entry(content, "preflight", "after")}
     for host, before in every_entry(content, "preflight", "hosts"):
         at_start, at_end = _counters(before), later.get(host, {})
@@ -72,14 +70,14 @@ def _add_nodes(digest: Digest, content: Json) -> None:
             rates[part] = _figure(port["rate_gbit_s"] or 0) / 8 if port["state"] == "ACTIVE" else 0
             if first := at_start.get(name):
                 last = at_end.get(name) or first
-                for counted, names in _COUNTERS.items():
-                    digest.totals[counted][part] = (_total(first, names), _total(last, names))
+                errors[part], drops[part] = (_errors(first), _errors(last)), (_drops(first), _drops(last))
+    digest.totals = {"errors": errors, "link drops": drops}
     rings = {
         Part(_text(one["host"]), "GPUs"): _figure(one["all_reduce_busbw_gb_s"])
         for one in every_entry(content, "preflight", "baselines")
         if one.get("all_reduce_busbw_gb_s")
     }
-    for measure, speeds in ((LINK_RATE, {} if was_probed else rates), ("all-reduce within a host", rings)):
+    for measure, speeds in ((LINK_RATE, rates), ("all-reduce within a host", rings)):
         if speeds:
             digest.speeds[measure], digest.floors[measure] = speeds, _HARDWARE_DRIFT
 
@@ -97,8 +95,13 @@ def _counters(host: Json) -> Json:
     return dict((host.get("health") or {}).get("counters", {}))
 
 
-def _total(counters: Json, names: tuple[str, ...]) -> float:
-    return _figure(sum(counters.get(name, 0) for name in names))
+def _errors(counters: Json) -> float:
+    return _figure(sum(counters.get(name, 0) for name in ERROR_COUNTERS))
+
+
+def _drops(counters: Json) -> float:
+    """On RoCE both count the same drop."""
+    return _figure(counters.get("carrier_down_count", counters.get("link_downed", 0)))
 
 
 def _add_benchmarks(digest: Digest, content: Json) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,16 +10,18 @@ from pathlib import Path
 from fabricheck.model.errors import InputError
 from fabricheck.model.wording import count
 from fabricheck.trends.digest import Digest, read_digest
-from fabricheck.trends.model import Counted, History, Part, Series
+from fabricheck.trends.model import LINK_RATE, PROBES, Counted, History, Part, Series
 
 _DEPTH = 4  # enough for YEAR/MONTH/DAY/RUN; a wrong folder, such as /, is not searched for long
 _RUNS_BETWEEN_WORDS = 100
+_FAR_AHEAD_S = 30 * 86400  # time zones and drift explain less
 
 
 def run_files(folder: Path) -> list[Path]:
     """Each `report.json` below it. None if it is a run itself, or no folder."""
     is_run = any((folder / name).exists() for name in ("report.json", "plan.json"))
-    return [] if is_run else sorted(_search(folder, _DEPTH))
+    found = [] if is_run else sorted(_search(folder, _DEPTH), key=lambda file: -len(file.parts))
+    return sorted({file.resolve(): file for file in found}.values())  # links lead to some more than once
 
 
 def _search(folder: Path, depth: int) -> Iterator[Path]:
@@ -77,6 +80,9 @@ class _Reader:
         by_time = sorted(range(len(history.runs)), key=lambda run: history.runs[run].time)
         places = {run: place for place, run in enumerate(by_time)}
         history.runs = [history.runs[run] for run in by_time]
+        if history.runs[0].time <= (limit := time.time() + _FAR_AHEAD_S):
+            history.misdated = [run for run in history.runs if run.time > limit]
+        _drop_plain_link_rates(history)
         for speeds in history.speeds.values():
             for part, series in speeds.items():
                 speeds[part] = _in_order(series, places)
@@ -86,6 +92,21 @@ class _Reader:
                 part, (at_start, at_end) = pairs.popitem()
                 counts[part] = _rises(_in_order(at_start, places), _in_order(at_end, places))
         return history
+
+
+def _drop_plain_link_rates(history: History) -> None:
+    """Beside a host's probes, a link rate says something only if it has changed."""
+    probed = {
+        part.host for measure, parts in history.speeds.items() if measure.endswith(PROBES) for part in parts
+    }
+    rates = history.speeds.pop(LINK_RATE, {})
+    telling = {
+        part: series
+        for part, series in rates.items()
+        if part.host not in probed or len(set(series.values)) > 1
+    }
+    if telling:
+        history.speeds[LINK_RATE] = telling
 
 
 def _in_order(series: Series, places: dict[int, int]) -> Series:

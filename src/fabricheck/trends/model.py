@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 from fabricheck.model.findings import Finding, Verdict, verdict_of
 
 Counted = Literal["errors", "link drops"]
-LINK_RATE = "link rate"  # the measure of an adapter in a run that probed no pairs
+PROBES = "probes"  # ends the name of each measure of pairs
+LINK_RATE = "link rate"  # also of a host that failed too early in a run to be probed
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class History:
     floors: dict[str, float] = field(default_factory=dict)  # by measure: the least loss that counts
     counts: dict[Counted, dict[Part, Series]] = field(default_factory=dict)  # new since the reading before
     unreadable: dict[str, str] = field(default_factory=dict)  # why, by file
+    misdated: list[Moment] = field(default_factory=list)  # far in the future, unlike the others
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def print_trend(trend: Trend, *, verbose: bool) -> None:
 def trend_page(trend: Trend) -> str:
     history, worse = trend.history, len({one.part for one in trend.worsening})
     charts = (_chart(history, one) for one in trend.worsening[:_MOST_CHARTS])
-    headline = _HEADLINES.get(trend.verdict, "Some runs were left out")
+    headline = _HEADLINES.get(trend.verdict, "Some runs are damaged or misdated")
     return render(
         "trend",
         trend.findings,

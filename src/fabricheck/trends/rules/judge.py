@@ -8,7 +8,7 @@ from statistics import median
 from fabricheck.model.findings import Finding, declare, worst_first
 from fabricheck.model.units import figure
 from fabricheck.model.wording import count, listing
-from fabricheck.trends.model import Counted, History, Part, Series, Trend, Worsening
+from fabricheck.trends.model import LINK_RATE, Counted, History, Part, Series, Trend, Worsening
 from fabricheck.trends.rules.changes import FEWEST_READINGS, ends_low, growth, noise_of, slowdown
 
 _SLOWER = declare(
@@ -20,6 +20,7 @@ _DIP = declare("trend.dip", ["skip"], "The last reading was low, but too few wer
 _STEADY = declare("trend.steady", ["pass"], "Nothing is getting worse beyond the noise")
 _TOO_FEW = declare("trend.too-few", ["unknown"], "Nothing was measured in three runs")
 _UNREADABLE = declare("trend.unreadable", ["warn"], "A run is damaged or too new, and was left out")
+_MISDATED = declare("trend.misdated", ["warn"], "A run is dated far in the future, and so can hide a trend")
 
 # In the latest readings together. Healthy links have a stray error, and drop when a switch restarts.
 _LEAST: dict[Counted, int] = {"errors": 10, "link drops": 3}
@@ -34,10 +35,13 @@ def judge_trend(history: History) -> Trend:
         _UNREADABLE.warn(file, why.removeprefix(f"{file} "), "Move it out of the folder.")
         for file, why in history.unreadable.items()
     ]
+    for run in history.misdated:
+        message = f"is dated {run.when}, so it counts as later than today's runs and can hide a trend"
+        findings.append(_MISDATED.warn(run.directory, message, "Move it out of the folder."))
     for measure, speeds in history.speeds.items():
         slower, dips = _slowdowns(measure, speeds, history.floors[measure])
         worsening += slower
-        findings += _judge_speeds(history, slower, speeds, history.floors[measure])
+        findings += _judge_speeds(history, measure, slower)
         if dips:
             findings.append(
                 _DIP.skip(listing(dips), f"was low only of late ({measure}), which is no trend yet")
@@ -83,12 +87,13 @@ def _share(one: Worsening) -> float:
     return one.now / one.before if one.before else 1
 
 
-def _judge_speeds(
-    history: History, slower: list[Worsening], speeds: Mapping[Part, Series], floor: float
-) -> Iterator[Finding]:
+def _judge_speeds(history: History, measure: str, slower: list[Worsening]) -> Iterator[Finding]:
     """What most hosts have lost alike is no fault of each. One that lost more is still named."""
+    speeds, floor = history.speeds[measure], history.floors[measure]
     hosts = {one.part.host for one in slower}
-    if len(hosts) >= _FEWEST_ALIKE and 2 * len(slower) > _judged(speeds):
+    # The link rates that have never changed are not kept, so the other series tell how many parts there are.
+    peers = [*history.speeds.values(), *history.counts.values()] if measure == LINK_RATE else [speeds]
+    if len(hosts) >= _FEWEST_ALIKE and 2 * len(slower) > max(map(_judged, peers)):
         share = median(map(_share, slower))
         since = history.runs[sorted(one.since for one in slower)[len(slower) // 2]]
         message = f"have lost {1 - share:.0%} ({slower[0].what}) since {since.when}, run {since.run_id}"
