@@ -142,6 +142,23 @@ def test_many_failures_at_once_take_nobody_out():
     assert ("patrol.many-failed" in cluster.round(), cluster.out) == (True, [])
 
 
+def test_a_second_test_that_a_switch_has_spoiled_confirms_nothing():
+    cluster = Cluster(10)
+    cluster.slow = {"n3"}
+    cluster.after_test = lambda: cluster.slow.update(("n1", "n2", "n4"))
+    assert ("patrol.unconfirmed" in cluster.round(), cluster.out) == (True, [])
+    assert read_memory(cluster.memory)["n3"].suspect
+
+
+def test_a_round_on_a_clock_that_was_ahead_costs_no_host_its_turns():
+    cluster = Cluster(10)
+    cluster.now += 9000 * HOUR
+    cluster.round(5)
+    cluster.now -= 9000 * HOUR
+    cluster.round(5), cluster.round(5)
+    assert len({*cluster.tests[1], *cluster.tests[2]}) == 10
+
+
 def test_the_limit_counts_what_other_commands_took_out():
     cluster = Cluster(10, n1="fabricheck: watch: mlx5_0 is down")
     cluster.slow = {"n3"}
@@ -164,6 +181,7 @@ def test_a_drain_that_somebody_takes_over_during_the_test_stays():
     cluster.after_test = lambda: cluster.service.reasons.update(n1="new fan")
     cluster.round(passes=1)
     assert cluster.service.reasons["n1"] == "new fan"
+    assert "fabricheck has 0 out" in cluster.outcome.scope
 
 
 def test_a_round_that_has_lost_its_turn_changes_nothing():

@@ -15,7 +15,7 @@ from fabricheck.patrol.memory import memory_text, read_memory
 from fabricheck.patrol.options import PatrolOptions
 from fabricheck.patrol.rules import outcomes
 from fabricheck.patrol.rules.outcomes import RETESTED
-from fabricheck.patrol.rules.turns import Batch, choose, second_opinion, up_to_date
+from fabricheck.patrol.rules.turns import Batch, Reasons, choose, is_ours, second_opinion, up_to_date
 from fabricheck.report.hosts import HostVerdict
 from fabricheck.report.model import Report
 from fabricheck.run.drain import drain, plan_drain, speed_is_proved, undo
@@ -39,11 +39,9 @@ class Patrol:
         self, held: Round, options: PatrolOptions, progress: Progress, clock: Callable[[], float] = time.time
     ) -> None:
         self._held, self._options, self._progress, self._clock = held, options, progress, clock
-        self._records, self._findings, self._reports = (
-            read_memory(held.memory),
-            list[Finding](),
-            list[Report](),
-        )
+        self._records = read_memory(held.memory)
+        self._findings: list[Finding] = []
+        self._reports: list[Report] = []
         self._look()
 
     def choose(self, testable: Sequence[str], size: int) -> Batch:
@@ -53,7 +51,7 @@ class Patrol:
         )
 
     def carry_out(self, batch: Batch, test: Test) -> Outcome:
-        was_out = self._reasons
+        reasons_before = self._reasons
         report = self._test(batch.hosts, test) if len(batch.hosts) > 1 else None
         if report:
             self._findings += outcomes.beside_hosts(report.findings)
@@ -62,17 +60,20 @@ class Patrol:
         else:
             self._findings.append(outcomes.GAVE_WAY.skip("round", "fewer than two nodes are idle"))
         tested = [host for host in batch.hosts if report and _had_its_turn(host, report)]
-        confirmed = {finding.subject for finding in self._findings if finding.id == "patrol.confirmed"}
-        unheard = {host: why for host, why in self._watcher_faults.items() if host not in confirmed}
-        mentioned = [*(batch.hosts if report else ()), *(h for h, why in was_out.items() if why is None)]
-        self._findings += outcomes.judge_untested(
-            self._reasons, self._records, unheard, set(mentioned), acts=self._options.acts
-        )
+        self._name_the_untested(batch.hosts if report else (), reasons_before)
         self._save()
-        out = sum(record.out for record in self._records.values())
+        out = sum(record.out and is_ours(self._reasons[host]) for host, record in self._records.items())
         scope = f"tested {len(tested):,} of {count(len(self._reasons), 'node')}; fabricheck has {out:,} out."
         runs = tuple(one.directory for one in self._reports if one.directory)
         return Outcome(tuple(self._findings), scope, tuple(tested), runs)
+
+    def _name_the_untested(self, tested: Sequence[str], reasons_before: Reasons) -> None:
+        confirmed = {finding.subject for finding in self._findings if finding.id == "patrol.confirmed"}
+        unheard = {host: why for host, why in self._watcher_faults.items() if host not in confirmed}
+        were_serving = (host for host, why in reasons_before.items() if why is None)
+        self._findings += outcomes.judge_untested(
+            self._reasons, self._records, unheard, {*tested, *were_serving}, acts=self._options.acts
+        )
 
     def _test(self, hosts: Sequence[str], test: Test) -> Report | None:
         self._save()  # a memory that cannot be written should cost no test
@@ -150,6 +151,8 @@ class Patrol:
         doubted = [host for host, verdict in verdicts.items() if verdict.verdict == "unknown"]
         hosts = second_opinion(list(failed), passed, doubted if len(passed) < 2 else [])
         report = self._test(hosts, test) if hosts else None
+        if report and outcomes.peers_failed_too(report.host_verdicts, failed):
+            report = None
         confirmed = {}
         for host, first in failed.items():
             second = report.host_verdicts[host] if report else None

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from fabricheck.formats.hostlist import compress, expand
 from fabricheck.model.errors import InputError, NoFreeNodes
-from fabricheck.model.wording import count
 from fabricheck.patrol.options import PatrolOptions
 from fabricheck.patrol.round import Outcome, Patrol
 from fabricheck.patrol.rules.outcomes import GAVE_WAY
@@ -54,7 +53,8 @@ def patrol(options: CheckOptions, own: PatrolOptions, *, dry_run: bool, progress
                 return Outcome((), f"would test {compress(batch.hosts) or 'no node'}.", batch.hosts)
             return this_round.carry_out(batch, lambda hosts: _quick_check(options, hosts, progress))
     except AnotherRound as error:
-        return Outcome((GAVE_WAY.skip("round", str(error)),), f"tested {count(0, 'node')}.")
+        scope = f"would test no node: {error}." if dry_run else "tested 0 nodes."
+        return Outcome((GAVE_WAY.skip("round", str(error)),), scope)
 
 
 def _giving_way(options: CheckOptions) -> CheckOptions:

@@ -66,6 +66,12 @@ def judge_crowd(
     return _MANY.fail(compress(failed), f"{message}, so none is taken out{examples}", fix)
 
 
+def peers_failed_too(verdicts: Mapping[str, HostVerdict], suspects: Collection[str]) -> bool:
+    """In a second test. They have only just passed, so the cause is elsewhere, as when a switch restarts."""
+    peers = [verdict for host, verdict in verdicts.items() if host not in suspects]
+    return sum(verdict.verdict == "fail" for verdict in peers) > _MOST_OF_A_TEST * len(peers)
+
+
 def judge_suspect(host: str, first: HostVerdict, second: HostVerdict | None, *, acts: bool) -> Finding:
     if second and second.verdict == "fail":
         fix = "Mend it. Later rounds will test and return it." if acts else "--drain would take it out."

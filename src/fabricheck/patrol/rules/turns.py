@@ -16,6 +16,7 @@ RELAPSE_WITHIN_DAYS = 7
 FEWEST_PEERS = 2  # with fewer, a slow pair does not tell which end is at fault
 # Hosts are judged against each other, so sound ones must stay the great majority of a test.
 _PEERS_FOR_A_DOUBTFUL_HOST = 4
+_CLOCKS_DIFFER_S = 3600  # rounds may run on any node
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,10 @@ def up_to_date(records: Records, reasons: Reasons, now: int) -> Records:
 
 
 def _seen(record: Record, reason: str | None, now: int) -> Record:
+    # A time from a clock that was ahead would cost the host its turns.
+    record = replace(record, tested=record.tested if record.tested <= now + _CLOCKS_DIFFER_S else 0)
     if is_ours(reason) and not record.out:
-        is_relapse = now - record.returned < RELAPSE_WITHIN_DAYS * 86400
+        is_relapse = abs(now - record.returned) < RELAPSE_WITHIN_DAYS * 86400
         relapses = record.relapses + 1 if is_relapse else 0
         return replace(record, out=True, suspect=False, passes=0, relapses=relapses)
     if reason is None and record.out:  # whoever returned it has given it a fresh start
