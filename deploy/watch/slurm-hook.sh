@@ -35,10 +35,13 @@ drain() {
     fi
 }
 
+# A test must be able to start on a failed node, or that node would cost all the others their test.
+is_our_test() { squeue --noheader --jobs="${SLURM_JOB_ID:-}" --format=%j | grep -q '^fabricheck-'; }
+
 if [ "${SLURM_SCRIPT_CONTEXT:-}" = prolog_slurmd ]; then
     line=$($WATCH --once --no-tools)
     case $?:$line in
-    "1:fabricheck: watch: "*) if drain "$line"; then exit 1; fi ;;
+    "1:fabricheck: watch: "*) if ! is_our_test && drain "$line"; then exit 1; fi ;;
     esac
     exit 0
 fi

@@ -26,9 +26,10 @@ def test_nhc_dies_only_of_a_verdict(program, watcher, died):
     assert (done.stdout, done.returncode) == (died, int(bool(died)))
 
 
-def slurm_hook(line, status, sinfo, **environment):
+def slurm_hook(line, status, sinfo, job="train", **environment):
     """Its exit status, and what it told scontrol."""
     stand_ins = f'sinfo() {{ {sinfo}; }}; scontrol() {{ echo "$@"; }}; logger() {{ :; }}; '
+    stand_ins += f"squeue() {{ echo {job}; }}; "
     stand_ins += f"watcher() {{ echo {shlex.quote(line)}; return {status}; }}; "
     environment |= {"SLURMD_NODENAME": "gpu01", "WATCH": "watcher"}
     command = ["sh", "-c", stand_ins + '. "$0"', RECIPES / "slurm-hook.sh"]
@@ -48,6 +49,14 @@ def test_the_slurm_hook_returns_no_node_that_has_only_just_booted(tmp_path):
 def test_the_prolog_does_not_fail_without_having_drained():
     """Slurm would drain the node with a reason of its own, which nothing of ours takes back."""
     assert slurm_hook(FAILED, 1, "false", SLURM_SCRIPT_CONTEXT="prolog_slurmd") == (0, "")
+
+
+@pytest.mark.parametrize(("job", "status"), [("train", 1), ("fabricheck-6ebe918f", 0)])
+def test_the_prolog_stops_work_on_a_failed_node_and_lets_a_test_start(job, status):
+    assert slurm_hook(FAILED, 1, f"echo '{FAILED}'", job, SLURM_SCRIPT_CONTEXT="prolog_slurmd") == (
+        status,
+        "",
+    )
 
 
 def test_node_problem_detector_gets_0_for_good_1_for_bad_and_else_unknown(fabricheck, tmp_path):
