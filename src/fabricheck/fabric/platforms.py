@@ -34,7 +34,11 @@ NETWORK_DRIVER = "dra.net"  # publishes every interface, and marks those with RD
 NETWORK_RDMA_ATTRIBUTE = "dra.net/rdma"
 COMPUTE_DOMAIN_CLASS = "compute-domain-default-channel.nvidia.com"
 
-_GPU_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-).*|.*/v?gpu(\.shared)?|gpu\.intel\.com/.*")
+_GPU_RESOURCE = re.compile(
+    r"nvidia\.com/(gpu|mig-).*|.*/v?gpu(\.shared|-number|-mem)?|gpu\.intel\.com/.*"
+    r"|nvidia\.com/(?i:g?[abhlv]\d{2,3}|l4|t4|rtx).*"  # where the site names them after their model
+    r"|deviceclass\.resource\.kubernetes\.io/(gpu|mig)\..*"
+)
 # Administrators name most resources, classes and networks themselves, after what they hold.
 _RDMA_WORD = re.compile(
     r"rdma|(?<!p)roce|infiniband|mellanox|mlnx|mlx|hostdev|connectx|bnxt|ainic|pollara|ibp\d"
@@ -71,9 +75,15 @@ PLATFORMS = (
     ),
     Platform(
         "EKS",
-        ("eks.amazonaws.com/", "alpha.eksctl.io/", "topology.k8s.aws/", "karpenter.k8s.aws/"),
+        (
+            "eks.amazonaws.com/",
+            "alpha.eksctl.io/",
+            "topology.k8s.aws/",
+            "karpenter.k8s.aws/",
+            "sagemaker.amazonaws.com/",
+        ),
         ("topology.k8s.aws/network-node-layer-3",),  # the nearest layer that every instance type has
-        r"(?:vpc|sagemaker)\.amazonaws\.com/|k8s\.aws\b|\b(?:ml\.)?p[4-6][\w-]*\.\d+xlarge",
+        r"vpc\.amazonaws\.com/|k8s\.aws\b|\b(?:ml\.)?p[4-6][\w-]*\.\d+xlarge",
     ),
     # Azure states no topology itself. This label is written by `fabricheck label`, or by Azure's labeler.
     Platform("AKS", ("kubernetes.azure.com/",), (TORSET_LABEL,), r"\bagentpool\b|(?i:standard_nd)\d"),
