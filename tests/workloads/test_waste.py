@@ -6,7 +6,19 @@ import random
 import pytest
 
 from fabricheck.workloads.misspelling import meant_by
-from tests.workloads.samples import dump, env, levels, pod_specs, shaped, sound
+from tests.workloads.samples import (
+    SHM,
+    container,
+    dump,
+    env,
+    levels,
+    objects,
+    pod_specs,
+    shaped,
+    sound,
+    template,
+    workload,
+)
 
 EFA, TYPE = "vpc.amazonaws.com/efa", "node.kubernetes.io/instance-type"
 PYTHON = ["python", "train.py"]
@@ -64,6 +76,21 @@ def attached(networks, interface):
     return body
 
 
+def mounting(file, text, command, path="/files", **fields):
+    mount = {"name": "files", "mountPath": path, "subPath": None if path == "/files" else file}
+    spec = {"volumes": [SHM, {"name": "files", "configMap": {"name": "files"}}]}
+    mounts = [{"name": "shm", "mountPath": "/dev/shm"}, mount]
+    files = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "files"}, "data": {file: text}}
+    return [files, sound(spec=spec, args=[command], volumeMounts=mounts, **fields)]
+
+
+def ray_job(variables):
+    body = sound("RayJob")
+    body["spec"]["runtimeEnvYAML"] = f"pip: [torch]\nenv_vars:\n  {variables}\n"
+    return body
+
+
+OFF, PYTHON_OFF = "export NCCL_IB_DISABLE=1\n", "os.environ['NCCL_IB_DISABLE'] = '1'\n"
 DOMAIN = {
     "apiVersion": "resource.nvidia.com/v1beta1",
     "kind": "ComputeDomain",
@@ -89,6 +116,44 @@ CASES = [
     (sound(env=env(NCCL_NET="Socket"), args=["export NCCL_NET=${NCCL_NET:-IB}"]), "warn rdma-disabled"),
     (sound(args=["ulimit -l; train"], securityContext=None), "warn no-ipc-lock"),
     (sound(args=["ulimit -l unlimited; train"], securityContext=None), ""),
+    (sound(args=["ulimit -l 64; train"]), "warn low-memlock"),
+    (sound(args=["ulimit -l 67108864; train # ulimit -l 64"]), ""),
+    (mounting("run.sh", OFF, "bash /files/run.sh"), "warn rdma-disabled"),
+    (mounting("run.sh", OFF, "bash /files/other.sh"), ""),
+    (mounting("run.sh", OFF, "[ -n $TCP ] && . /files/run.sh"), ""),
+    (mounting("run.sh", f"tcp() {{\n  {OFF}}}\n", "bash /files/run.sh"), ""),
+    (mounting("run.sh", f"f() {{\n  :\n}}\n{OFF}", "bash /files/run.sh"), "warn rdma-disabled"),
+    (mounting("a.py", f"def main():\n  if a:\n    b()\n  {PYTHON_OFF}", "/files/a.py"), "warn rdma-disabled"),
+    (mounting("a.py", f"if tcp:\n  with b:\n    {PYTHON_OFF}", "/files/a.py"), ""),
+    (mounting("nccl.conf", "NCCL_NET=Socket", "train", "/etc/nccl.conf"), "warn rdma-disabled"),
+    (mounting("nccl.conf", "NCCL_NET=Socket", "train", "/etc/nccl.conf", env=env(NCCL_NET="IB")), ""),
+    (sound(args=[f"{OFF}if [ -d /dev/infiniband ]; then export NCCL_IB_DISABLE=0; fi"]), ""),
+    (sound(args=[f"import os; {PYTHON_OFF}"]), "warn rdma-disabled"),
+    (ray_job('NCCL_IB_DISABLE: "1"'), "warn rdma-disabled"),
+    (sound(args=["dist.init_process_group(backend='gloo')"]), "warn rdma-disabled"),
+    (sound(args=["--cpu-backend gloo --backend nccl"]), ""),
+    (without_rdma("PyTorchJob", command=["dist.init_process_group('gloo')"]), ""),
+    (without_rdma("PyTorchJob", spec={"nodeSelector": {"gpu.nvidia.com/model": "A40"}}), ""),
+    (on_efa(FI_EFA_IFACE="rdmap79s0"), "warn throttled"),
+    (sound(spec=OCI, env=env(NCCL_IB_HCA="=ibp12s0")), "warn throttled"),
+    (sound(spec=OCI, env=env(UCX_NET_DEVICES="mlx5_0:1")), ""),
+    (sound(spec=OCI, env=env(UCX_NET_DEVICES="mlx5_0:1"), args=["NixlConnector"]), "warn throttled"),
+    (setting(NCCL_SOCKET_IFNAME="^eth"), "warn hardcoded-interfaces"),
+    (attached("rdma-a", "^eth0"), ""),
+    (sound(resources=limits(**{"nvidia.com/sriov_rdma_vf": 16}), env=env(NCCL_IB_GID_INDEX="3")), ""),
+    (shaped(sound(resources=limits(), env=env(NCCL_IB_GID_INDEX="3")), "rdma"), ""),
+    (
+        sound(
+            spec={"nodeSelector": {"eks.amazonaws.com/compute-type": "auto"}},
+            env=env(NCCL_SOCKET_IFNAME="ens5"),
+        ),
+        "warn hardcoded-interfaces",
+    ),
+    (sound(resources={"limits": {"nvidia.com/a100": 8}}), "warn no-rdma-resource"),
+    (
+        [DOMAIN, claiming("rack", resources=limits(4), env=env(NCCL_MNNVL_ENABLE="0"))],
+        "warn no-rdma-resource",
+    ),
     (attached("rdma-a, rdma-b", "net2"), ""),
     (attached("rdma-a", "net2"), "warn hardcoded-interfaces"),
     (attached("rdma-a@rail0", "rail0"), ""),
@@ -145,7 +210,7 @@ CASES = [
     ([claim_template("a", gpu=8, nic=1), claiming("a")], "warn too-few-adapters"),
     ([claim_template("a", gpu=8), claiming("a")], "warn no-rdma-resource"),
     ([claim_template("gpu-helper", cpu=8), claiming("gpu-helper")], "skip no-gpus"),
-    ([claim_template("a", gpu=8, cpu=8), claiming("a", request="cpu")], "skip no-gpus"),
+    ([claim_template("a", gpu=8, cpu=8), claiming("a", request="cpu")], "warn not-checked"),
     (claiming("all-h100", "mrdma", env=env(NCCL_NET="Socket")), "warn rdma-disabled"),
     (claiming("a"), "warn not-checked"),
     (on_host(MASTER_ADDR="train-0.train"), "warn host-network-dns"),
@@ -189,11 +254,61 @@ def test_a_pod_with_claimed_gpus_is_injected_and_detects_with_the_same_claims(in
     assert spec["initContainers"][0]["resources"] == spec["containers"][0]["resources"]
 
 
-def test_gpus_that_only_a_sidecar_holds_are_not_passed_over_in_silence(lint, inject):
-    sidecar = {"name": "server", "image": "vllm", "restartPolicy": "Always", "resources": limits()}
-    job = sound(spec={"initContainers": [sidecar]}, resources={})
-    assert levels(lint(job)) == "warn not-checked"
-    assert "only its init container server asks for GPUs" in inject(job)[1]
+def with_sidecar(**fields):
+    """The GPUs are a native sidecar's, and the ordinary container has none."""
+    job = sound(**fields)
+    (spec,) = pod_specs(job)
+    spec["initContainers"] = [spec["containers"][0] | {"restartPolicy": "Always"}]
+    spec["containers"] = [{"name": "client", "image": "curl"}]
+    return job
+
+
+def test_a_sidecar_that_holds_the_gpus_is_linted_and_injected(lint, inject, fabricheck):
+    assert levels(lint(with_sidecar(env=env(NCCL_NET="Socket")))) == "warn rdma-disabled"
+    text = dump(with_sidecar(volumeMounts=None))
+    injected = fabricheck("inject", stdin=text).stdout
+    assert [one["name"] for one in pod_specs(objects(injected))[0]["initContainers"]] == [
+        "detect-rdma",
+        "main",
+    ]
+    assert fabricheck("inject", stdin=injected).stdout == injected
+    assert fabricheck("inject", "--remove", stdin=injected).stdout == text
+    (job,), _ = inject(with_sidecar(resources=limits()), "--gpudirect=tcpxo")
+    assert [one["name"] for one in pod_specs(job)[0]["initContainers"]] == ["tcpxo-daemon", "main"]
+    assert not lint(job)
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        (sound(spec={"initContainers": [container()]}, resources={}), "only its init container main"),
+        (sound(spec={"resourceClaims": [{"name": "gpus"}]}, resources={}), "no running container takes"),
+        (sound(resources={"limits": {"${GPU_KEY}": 8}}), "may stand for GPUs"),
+        (sound(resources={"limits": {"rdma/ib": 1}}, env=env(NCCL_DEBUG="INFO")), "has RDMA and NCCL"),
+        (
+            workload(
+                pod=template(container(resources=None))
+                | {"metadata": {"annotations": {"gpu-fraction": "0.5"}}}
+            ),
+            "a share of a GPU",
+        ),
+    ],
+)
+def test_gpus_that_cannot_be_followed_are_not_passed_over_in_silence(lint, inject, body, reason):
+    assert reason in lint(body)["workload.not-checked"]["message"]
+    assert reason in inject(body)[1]
+
+
+def test_the_last_line_under_strict_agrees_with_the_exit_status(fabricheck):
+    def outcome(bodies, *flags):
+        result = fabricheck("lint", "--strict", *flags, stdin=dump(*bodies))
+        return result.stdout.splitlines()[-1][:4], result.exit_code
+
+    other = {"apiVersion": "example.com/v1", "kind": "Alert", "spec": {"text": "hot"}}
+    holder = other | {"spec": {"manifest": dump(sound())}}
+    assert outcome([sound(resources=None)]) == outcome([sound(), holder]) == ("WARN", 1)
+    assert outcome([sound(resources=None)], "--ignore=workload.no-gpus") == ("PASS", 0)
+    assert outcome([sound(), other]) == ("PASS", 0)
 
 
 def removable_parts(body):

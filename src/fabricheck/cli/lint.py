@@ -13,7 +13,6 @@ from fabricheck.cli.common import (
     ignore_option,
     print_json,
     silenced,
-    strict_option,
 )
 from fabricheck.cli.inject import files_or_stdin
 
@@ -21,7 +20,7 @@ from fabricheck.cli.inject import files_or_stdin
 @click.command("lint", cls=Command)
 @click.argument("files", nargs=-1, metavar="[FILE]...", type=click.Path(allow_dash=True, readable=False))
 @format_option("table", "json")
-@strict_option
+@click.option("--strict", is_flag=True, help="Exit 1 on warnings too, and if no pod has GPUs.")
 @ignore_option
 @click.option(
     "--skip-unknown", is_flag=True, help="Pass over objects of unknown kinds that may hold GPU pods."
@@ -41,11 +40,12 @@ def command(
     from fabricheck.formats.console import console, print_findings, print_verdict
     from fabricheck.workloads.lint_files import lint
 
-    result = silenced(lint(files_or_stdin(files), skip_unknown=skip_unknown), values)
+    found = lint(files_or_stdin(files), skip_unknown=skip_unknown)
+    result = silenced(found.strictly() if strict else found, values)
     if output_format == "json":
         print_json(result.as_json())
     else:
         out = console()
         print_findings(out, result.findings)
         print_verdict(out, result.findings, result.scope)
-    finish(result.findings, strict=strict)
+    finish([finding for finding in result.findings if finding.level != "skip"], strict=strict)

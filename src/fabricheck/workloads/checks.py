@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
+from fabricheck.fabric.platforms import is_gpu_resource
 from fabricheck.model.codec import Json
 from fabricheck.model.errors import InputError
 from fabricheck.workloads import pods, trainer
@@ -136,8 +137,17 @@ def _asks_for_gpus(body: Json) -> bool:
 
 
 def _speaks_of_gpus(body: Any) -> bool:
-    fields = (key for part in _collections(body) if isinstance(part, dict) for key in part)
-    return any(_GPU_FIELD.search(str(key)) for key in fields)
+    """In a field's name, or in a manifest that it holds as text, as an Argo Workflow does."""
+    return any(
+        _GPU_FIELD.search(str(key)) or is_gpu_resource(str(key)) or _holds_gpus_as_text(value)
+        for part in _collections(body)
+        if isinstance(part, dict)
+        for key, value in part.items()
+    )
+
+
+def _holds_gpus_as_text(value: Any) -> bool:
+    return isinstance(value, str) and re.search(r"""\.com/gpu["']? *:""", value) is not None
 
 
 def _refuse_helm_actions(document: Document, body: Json) -> None:

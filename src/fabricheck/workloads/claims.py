@@ -64,7 +64,7 @@ class Claims:
     def gpu_containers(self, namespace: Any, spec: Json) -> list[Json]:
         return [
             container
-            for container in pods.items(spec, "containers")
+            for container in pods.lasting_containers(spec)
             if pods.asks_for_gpus(container)
             or any(device.kind == "gpu" for device in self.of_container(namespace, spec, container))
         ]

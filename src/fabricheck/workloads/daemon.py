@@ -38,22 +38,22 @@ def find_daemon(spec: Json) -> Json | None:
     return next(filter(daemon_mode, pods.all_containers(spec)), None)
 
 
-def move_to_init_containers(spec: Json) -> None:
+def move_to_init_containers(spec: Json, workloads: list[Json]) -> None:
     """Only the move, so that an editor can carry the container's own lines over."""
     for daemon in list(filter(daemon_mode, pods.items(spec, "containers"))):
         pods.drop(spec, "containers", [daemon])
-        pods.ensure(spec, "initContainers", [], before="containers").append(daemon)
+        pods.add_init_container(spec, daemon, workloads)
 
 
-def ensure_daemon(spec: Json, mode: str, tag: str | None, image: str | None) -> Json:
+def ensure_daemon(spec: Json, workloads: list[Json], mode: str, tag: str | None, image: str | None) -> Json:
     """The daemon as a native sidecar, which Kubernetes stops when the workload ends."""
-    move_to_init_containers(spec)
+    move_to_init_containers(spec, workloads)
     daemon = find_daemon(spec)
     if daemon is None:
         default = f"{releases.REGISTRY}/gpudirect-{mode}/{DAEMON_IMAGE}-dev:{tag}"
         daemon = {"name": f"{mode}-daemon", "image": default, "restartPolicy": "Always"}
         daemon |= {"command": list(_TCPX_COMMAND)} if mode == "tcpx" else _tcpxo_command(tag)
-        pods.ensure(spec, "initContainers", [], before="containers").append(daemon)
+        pods.add_init_container(spec, daemon, workloads)
     current = releases.tag_of(daemon.get("image"), DAEMON_IMAGE)
     if tag and current and releases.version(current) != releases.version(tag):
         daemon["image"] = f"{daemon['image'].partition('@')[0].rpartition(':')[0]}:{tag}"

@@ -16,6 +16,7 @@ from fabricheck.workloads.kinds import Workload
 _MACHINE_LABEL = re.compile(
     r".*/(?:instance[-.](?:type|class)|compute-type|gke-accelerator|hostname)|node\.coreweave\.cloud/type"
 )
+_ANY_MACHINE = ("hyperpod", "auto", "ec2", "hybrid")  # what else AWS puts in `compute-type`
 _EC2_TYPE = re.compile(r"(?:ml\.)?([a-z][\w-]*)\.\d*xlarge")
 
 
@@ -48,6 +49,7 @@ def machine_types(spec: Json) -> list[str]:
     """The types of machine, or the nodes, to which the pod is tied. Empty if it may run on any."""
     selected = selected_labels(spec)
     named = [value for key, values in selected.items() if _MACHINE_LABEL.fullmatch(key) for value in values]
+    named = [value for value in named if value not in _ANY_MACHINE]
     return named or ([str(spec["nodeName"])] if spec.get("nodeName") else [])
 
 
@@ -76,7 +78,7 @@ def _signs(workload: Workload, template: Json) -> str:
     return str(
         [
             selected_labels(spec),
-            [list(pods.resources(container)) for container in pods.items(spec, "containers")],
+            [list(pods.resources(container)) for container in pods.lasting_containers(spec)],
             [device.device_class for device in workload.claims.of_pod(workload.namespace, spec)],
             [pods.dig(volume, "hostPath", "path") for volume in pods.items(spec, "volumes")],
             [list(pods.dig(template, "metadata", field) or {}) for field in ("labels", "annotations")],

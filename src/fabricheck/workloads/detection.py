@@ -16,11 +16,11 @@ from fabricheck.model.errors import InputError
 from fabricheck.workloads import pods
 from fabricheck.workloads.options import DetectionOptions
 from fabricheck.workloads.syntax import unshared
+from fabricheck.workloads.variables import SYSTEM_CONF
 
 ANNOTATION = "fabricheck/detect"
 FORMAT = 1
 SCRIPT_KEY, ZIP_KEY = "detect.sh", "detect.zip"
-SYSTEM_CONF = "/etc/nccl.conf"
 _PROGRAM_FOLDER = "/fabricheck-detect"
 WRAPPER_NAME = "fabricheck"
 NODE_VARIABLE = "FABRICHECK_NODE_NAME"
@@ -42,7 +42,7 @@ def add_detection(
         volumes.append(pods.add_volume(spec, "nccl-env", {"emptyDir": {}}))
         names = {one.get("name") for one in pods.all_containers(spec)}
         inits.append(_init_container(pods.unused_name("detect-rdma", names), spec, container, options))
-        pods.ensure(spec, "initContainers", [], before="containers").append(inits[-1])
+        pods.add_init_container(spec, inits[-1], containers)
     program = pods.add_volume(spec, "fabricheck-detect", {"configMap": {"name": config_map}})
     for container, init, volume in zip(containers, inits, volumes, strict=True):
         folder = _free_folder(container, options.mount_path)
@@ -232,6 +232,6 @@ def _fields(template: Json) -> Iterator[tuple[str, Json, str]]:
     yield "annotations", template.get("metadata") or {}, "annotations"
     for key in ("initContainers", "volumes"):
         yield key, template["spec"], key
-    for container in pods.items(template, "spec", "containers"):
+    for container in pods.lasting_containers(template["spec"]):
         for key in ("volumeMounts", "env"):
             yield f"{container.get('name')}.{key}", container, key

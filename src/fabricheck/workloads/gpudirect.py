@@ -69,7 +69,7 @@ def add_gpudirect(
     workloads = claims.gpu_containers(None, spec) if workloads is None else workloads
     gpus = pods.gpu_count(workloads[0]) if workloads else None
     _add_networks(template, wanted, len(wanted.networks) or networks_needed(wanted.mode, gpus), claims)
-    plugin, notes = ("", []) if wanted.mode == "rdma" else _add_daemon(template, wanted)
+    plugin, notes = ("", []) if wanted.mode == "rdma" else _add_daemon(template, workloads, wanted)
     for container in workloads:
         _prepare_workload(spec, container)
         if wanted.mode == "tcpx":
@@ -159,10 +159,10 @@ def _add_networks(template: Json, wanted: GpuDirect, number: int, claims: Claims
         annotations[INTERFACES_ANNOTATION] = f"[\n{rows}\n]\n"
 
 
-def _add_daemon(template: Json, wanted: GpuDirect) -> tuple[str, list[str]]:
+def _add_daemon(template: Json, workloads: list[Json], wanted: GpuDirect) -> tuple[str, list[str]]:
     spec, mode = template["spec"], wanted.mode
     plugin, tag = _versions(template, wanted)
-    daemon = ensure_daemon(spec, mode, tag, wanted.daemon_image)
+    daemon = ensure_daemon(spec, workloads, mode, tag, wanted.daemon_image)
     annotations = pods.metadata(template, "annotations")
     _grant_devices(annotations, f"{DEVICES_ANNOTATION}{daemon.get('name')}", mode)
     if plugin:

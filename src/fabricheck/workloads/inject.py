@@ -134,8 +134,8 @@ class _Injector:
 
     def _move_daemon(self, workload: Workload) -> None:
         if self.options.gpudirect.gpudirect:
-            for template, _ in self.targets.chosen(workload):
-                move_to_init_containers(template["spec"])
+            for template, containers in self.targets.chosen(workload):
+                move_to_init_containers(template["spec"], containers)
 
     def _shape(self, workload: Workload) -> Iterator[str]:
         if workload.kind == "TrainJob":

@@ -69,26 +69,16 @@ class Workload:
         return [template for template in self.templates if self.gpu_containers(template)]
 
     @property
-    def unread_claims(self) -> list[str]:
-        """Claims that may hold GPUs for all that the manifests show, in pods that have no other."""
-        specs = [template["spec"] for template in self.templates if not self.gpu_containers(template)]
-        devices = [device for spec in specs for device in self.claims.of_pod(self.namespace, spec)]
-        return [device.source for device in devices if device.kind == "unknown"]
-
-    @property
-    def gpu_init_containers(self) -> list[Json]:
-        """Those of pods whose only GPUs they hold, as a model server does that runs as a native sidecar."""
-        specs = [template["spec"] for template in self.templates if not self.gpu_containers(template)]
-        inits = [container for spec in specs for container in pods.items(spec, "initContainers")]
-        return list(filter(pods.asks_for_gpus, inits))
+    def other_specs(self) -> list[Json]:
+        """Those of the pods that are not seen to have GPUs."""
+        return [template["spec"] for template in self.templates if not self.gpu_containers(template)]
 
     @property
     def launchers(self) -> list[Json]:
         """The containers, in pods without GPUs, that start the ranks in the other pods."""
-        specs = [template["spec"] for template in self.templates if not self.gpu_containers(template)]
         return [
             container
-            for spec in specs
+            for spec in self.other_specs
             for container in pods.items(spec, "containers")
             if self.kind == "MPIJob" or starts_mpi(container)
         ]

@@ -73,9 +73,8 @@ def meant_by(name: str) -> str | None:
     if plain in _GUESSES:
         return _GUESSES[plain]
     for known in _COMMON:
-        if sorted(plain.split("_")) == sorted(known.split("_")) or plain.replace("_", "") == known.replace(
-            "_", ""
-        ):
+        words, known_words = plain.split("_"), known.split("_")
+        if sorted(words) == sorted(known_words) or "".join(words) == "".join(known_words):
             return known
     for slips in (1, 2):
         for known in _COMMON:

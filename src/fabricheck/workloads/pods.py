@@ -71,6 +71,18 @@ def all_containers(spec: Json) -> list[Json]:
     return items(spec, "initContainers") + items(spec, "containers")
 
 
+def lasting_containers(spec: Json) -> list[Json]:
+    """The native sidecars and the ordinary containers, which run side by side."""
+    sidecars = [one for one in items(spec, "initContainers") if one.get("restartPolicy") == "Always"]
+    return sidecars + items(spec, "containers")
+
+
+def add_init_container(spec: Json, init: Json, served: list[Json]) -> None:
+    """As late as it can be, and so before those of the `served` containers that are sidecars."""
+    inits = ensure(spec, "initContainers", [], before="containers")
+    inits.insert(next((index for index, one in enumerate(inits) if one in served), len(inits)), init)
+
+
 def resources(container: Json) -> Json:
     """What the container asks for, without what it sets to zero."""
     asked = (dig(container, "resources", "requests") or {}) | (dig(container, "resources", "limits") or {})

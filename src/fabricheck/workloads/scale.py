@@ -60,9 +60,8 @@ def gpu_pods(workload: Workload) -> float:
 def _copies(holders: list[Json]) -> float:
     copies = 1.0
     for holder in holders:
-        copies *= _number(holder.get("maxReplicas") or holder.get("replicas")) * _number(
-            holder.get("parallelism")
-        )
+        replicas = _number(holder.get("maxReplicas") or holder.get("replicas"))
+        copies *= replicas * _number(holder.get("parallelism"))
     return copies
 
 

@@ -9,6 +9,7 @@ from fabricheck.fabric.platforms import is_rdma_resource
 from fabricheck.model.codec import Json
 from fabricheck.model.errors import InputError
 from fabricheck.workloads import pods, train_job, trainer
+from fabricheck.workloads.doubts import doubt_about
 from fabricheck.workloads.kinds import Workload
 from fabricheck.workloads.options import InjectOptions
 from fabricheck.workloads.survey import Survey
@@ -24,7 +25,9 @@ class Targets:
         chosen = []
         for template in workload.templates:
             if names := self.options.container:
-                containers = pods.named(template["spec"], "containers", names)
+                containers = [
+                    one for one in pods.lasting_containers(template["spec"]) if one.get("name") in names
+                ]
             elif not (containers := workload.gpu_containers(template)) and self.stands_in(workload):
                 containers = trainer.training_containers(workload, template)
             if containers:
@@ -65,13 +68,8 @@ class Targets:
         is_silent = workload.kind == "TrainJob" and not trainer.trainer_of(workload).get("resourcesPerNode")
         if is_silent and self.runtime(workload) is None:
             yield "left as it is: only its runtime, which is not here, can say whether it has GPUs"
-        if inits := workload.gpu_init_containers:
-            yield f"left as it is: only its init container {inits[0].get('name')} asks for GPUs"
-        if names := workload.unread_claims:
-            yield (
-                f"left as it is: its claim {names[0]} is not here, and may or may not hold GPUs; "
-                "give that as well, or --container NAME"
-            )
+        if doubt := doubt_about(workload):
+            yield f"left as it is: {doubt.reason}; --container NAME chooses a container by name"
 
     def limits_of_a_runtime(self, workload: Workload, template: Json) -> Iterator[str]:
         """An init container gets nothing from a TrainJob."""

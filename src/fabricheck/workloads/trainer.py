@@ -75,9 +75,8 @@ class Assembly:
 
     workload: Workload
     documents: list[Document]
-    origins: dict[
-        int, tuple[Any, list[Any]]
-    ]  # by id: a merged part, and what it was made of, last word first
+    # By id: a merged part, and what it was made of, last word first.
+    origins: dict[int, tuple[Any, list[Any]]]
 
     def place_of(self, collection: Any, key: str | int | None = None, offset: int = 0) -> str:
         parts = list(self._parts(collection))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,14 +17,16 @@ DEVICE_LISTS = ("NCCL_IB_HCA", "UCX_NET_DEVICES", "NVSHMEM_HCA_LIST")
 INTERFACE_LISTS = ("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME")
 GID_INDEXES = ("NCCL_IB_GID_INDEX", "NVSHMEM_IB_GID_INDEX")
 DETECTABLE = DEVICE_LISTS + INTERFACE_LISTS + GID_INDEXES
+SYSTEM_CONF = "/etc/nccl.conf"
 
 _INTERFACE = re.compile(r"lo|(?:eth|en[opsx]|bond|net)\w*(?:\.\d+)?")
 _SHELL_OR_SETTINGS = re.compile(r"[^.]*|.*\.(?:sh|bash|conf|env)")
+_YAML_VARIABLE = re.compile(r"""^ +["']?([A-Z][A-Z0-9_]+)["']?: +["']?([^"'\s]*)""", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Setting:
-    """`origin` is `env`, `command`, `ConfigMap`, `launcher` or `init container`.
+    """`origin` is `env`, `command`, `ConfigMap`, `launcher`, `init container` or `runtimeEnvYAML`.
 
     One that is not certain stands in a branch, or in a file that the workload may never read.
     """
@@ -63,13 +65,14 @@ class ConfigMaps:
             for key, value in data.items()
         }
 
-    def assigned(self, namespace: Any, name: Any) -> Iterator[Setting]:
-        """What its scripts and files of settings assign."""
+    def assigned(self, namespace: Any, name: Any, in_use: Collection[str]) -> Iterator[Setting]:
+        """What its scripts and files of settings assign. Only those `in_use` are sure to be read."""
         for document, data in self._data(namespace, name):
-            for key in filter(lambda key: _SHELL_OR_SETTINGS.fullmatch(str(key)), data):
-                for one in scripts.assignments(_text(data[key])):
+            for key, text in data.items():
+                for one in _assignments_in(str(key), _text(text)):
                     place = document.place_of(data, key, one.end)
-                    yield Setting(one.name, one.value, place, "ConfigMap", is_certain=False)
+                    is_certain = key in in_use and not one.is_conditional
+                    yield Setting(one.name, one.value, place, "ConfigMap", is_certain)
 
     def _data(self, namespace: Any, name: Any) -> list[tuple[Document, Json]]:
         found = self._found.get((str(namespace), str(name))) or self._found.get(("None", str(name)))
@@ -77,9 +80,10 @@ class ConfigMaps:
 
 
 def settings_of(container: Json, workload: Workload, document: Places, maps: ConfigMaps) -> list[Setting]:
-    """Those of the environment, each name once, and then those that scripts and launchers assign."""
+    """Weakest first: NCCL's own file, the environment, and then what scripts and launchers assign."""
     namespace, spec = workload.namespace, workload.spec_of(container)
-    found = _environment(container, document, maps, namespace)
+    found = [*_system_conf(container, spec, maps, namespace)]
+    found += _environment(container, document, maps, namespace)
     found += _mounted(container, spec, maps, namespace)
     for init in pods.items(spec, "initContainers"):
         if init is not container and _volume_names(init) & _volume_names(container):
@@ -91,7 +95,7 @@ def settings_of(container: Json, workload: Workload, document: Places, maps: Con
         passed = [one for one in _environment(launcher, document, maps, namespace) if one.name in words]
         found += [replace(one, origin="launcher") for one in (*passed, *_assigned(launcher, document))]
         found += _mounted(launcher, workload.spec_of(launcher), maps, namespace)
-    return found
+    return [*found, *_ray_variables(workload, document)]
 
 
 def rdma_is_off(settings: Iterable[Setting]) -> bool:
@@ -103,6 +107,11 @@ def rdma_is_off(settings: Iterable[Setting]) -> bool:
 def is_interface(name: str) -> bool:
     """By its name a network interface, and no RDMA device. `ibp0` and `ib0` can be either."""
     return _INTERFACE.fullmatch(name.strip()) is not None
+
+
+def is_one_device(name: str) -> bool:
+    """`mlx5_0` and `ibp12s0` are; `mlx5` and `mlx5_bond` stand for a family."""
+    return not is_interface(name) and bool(re.search(r"\d", re.sub(r"^=?mlx\d", "", name)))
 
 
 def script_matches(
@@ -143,8 +152,34 @@ def _assigned(container: Json, document: Places) -> Iterator[Setting]:
 
 
 def _mounted(container: Json, spec: Json, maps: ConfigMaps, namespace: Any) -> Iterator[Setting]:
+    """A file is in use if the command names it, and has no branches that may pass it by."""
+    command = pods.command_line(container)
+    named = (
+        () if scripts.has_branches(command) else set(re.findall(r"[\w.-]+\.(?:sh|bash|py|env)\b", command))
+    )
     for volume in pods.named(spec, "volumes", _volume_names(container)):
-        yield from maps.assigned(namespace, pods.dig(volume, "configMap", "name"))
+        yield from maps.assigned(namespace, pods.dig(volume, "configMap", "name"), named)
+
+
+def _system_conf(container: Json, spec: Json, maps: ConfigMaps, namespace: Any) -> Iterator[Setting]:
+    if mount := pods.mount_at(container, SYSTEM_CONF):
+        name = pods.dig(pods.volume_of(spec, mount), "configMap", "name")
+        yield from (
+            one for one in maps.assigned(namespace, name, [str(mount.get("subPath"))]) if one.is_certain
+        )
+
+
+def _ray_variables(workload: Workload, document: Places) -> Iterator[Setting]:
+    """A RayJob gives them to every worker. They are YAML within a string."""
+    spec, field = workload.body.get("spec"), "runtimeEnvYAML"
+    for match in _YAML_VARIABLE.finditer(_text(pods.dig(spec, field))):
+        yield Setting(match[1], match[2], document.place_of(spec, field, match.end()), field)
+
+
+def _assignments_in(file: str, text: str) -> Iterable[scripts.Assignment]:
+    if file.endswith(".py"):
+        return scripts.python_assignments(text)
+    return scripts.assignments(text) if _SHELL_OR_SETTINGS.fullmatch(file) else ()
 
 
 def _volume_names(container: Json) -> set[Any]:

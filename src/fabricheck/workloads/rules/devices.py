@@ -10,7 +10,7 @@ from fabricheck.model.codec import Json
 from fabricheck.model.findings import Finding, declare
 from fabricheck.workloads import destination, pods
 from fabricheck.workloads.rules.pod import Pod, is_privileged
-from fabricheck.workloads.variables import rdma_is_off
+from fabricheck.workloads.variables import rdma_is_off, script_matches
 
 _NO_RDMA_RESOURCE = declare(
     "workload.no-rdma-resource",
@@ -30,6 +30,9 @@ _NO_IPC_LOCK = declare(
     ["warn"],
     "A container with RDMA lacks `IPC_LOCK`. The nodes of EKS, GKE and CoreWeave do not need it",
 )
+_LOW_MEMLOCK = declare(
+    "workload.low-memlock", ["warn"], "A container with RDMA lowers `ulimit -l` to less than 1 GiB"
+)
 _SMALL_SHM = declare(
     "workload.small-shm",
     ["warn"],
@@ -44,14 +47,17 @@ _MOST_GPUS_PER_ADAPTER = 2  # on any machine that is built for training
 _ONE_ADAPTER_EACH = re.compile(
     rf"{platforms.EFA}|nvidia\.com/(?:mlnxnics|hostdev|(?:sriov-)?rdma-vf)|amd\.com/v?nic"
 )
-_WITHOUT_RDMA = re.compile(r"nvidia-(?:tesla-\w+|l4|a100-80gb)\b|Tesla-T4|\bg\d\w*\.[248]?xlarge")
+_WITHOUT_RDMA = re.compile(
+    r"nvidia-(?:tesla-\w+|l4|a100-80gb)\b|Tesla-T4|\bA(?:40|10G?)\b|RTX|\bg\d\w*\.[248]?xlarge"
+)
 _NVLINK_RACKS = re.compile(r"gb[23]00|\ba4x|nvidia\.com/gpu\.clique", re.IGNORECASE)
 _PYTORCH = re.compile(r"torchrun|torch\.distributed|accelerate launch|deepspeed")
 _MAY_HAVE_RANKS = re.compile(
     r"python|\.py\b|\.sh\b|train|serve|vllm|sglang|mpi|[nr]ccl|tensor", re.IGNORECASE
 )
 _LIFTS_MEMLOCK = re.compile(r"ulimit +-\w*l +[\w$\"']")  # without a value it only prints the limit
-_OTHER_BACKEND = re.compile(r"backend[= ](?:gloo|mpi)\b")
+_SETS_MEMLOCK = re.compile(r"ulimit +(?:-[SH] +)?-[SH]*l +(\d{1,9})\b")
+_ENOUGH_MEMLOCK_KIB = 2**20  # NCCL and Libfabric lock hundreds of MiB in each rank
 _HOW_TO_GET_RDMA = {
     "EKS": f"Add {platforms.EFA} to its limits, with all the devices that the instance type has.",
     "GKE": "Run fabricheck inject --gpudirect: tcpx for A3 High, tcpxo for A3 Mega, rdma for later machines.",
@@ -62,12 +68,7 @@ _ANY_CLUSTER = "Add the cluster's RDMA resource, such as rdma/ib: 1, to its limi
 
 def rdma_access(pod: Pod) -> Iterator[Finding]:
     machine = str(destination.selected_labels(pod.spec))
-    if (
-        pod.gpudirect
-        or not pod.spans_nodes
-        or _WITHOUT_RDMA.search(machine)
-        or _OTHER_BACKEND.search(pod.words)
-    ):
+    if pod.gpudirect or not pod.spans_nodes or _WITHOUT_RDMA.search(machine) or pod.other_backend:
         return
     for container in pod.containers:
         # On GKE the GPUs' interfaces stay in the host's network unless the pod asks for them.
@@ -78,7 +79,8 @@ def rdma_access(pod: Pod) -> Iterator[Finding]:
         needs_none = (
             rdma_is_off(pod.settings(container))
             or _wants_nvlink(pod, container)
-            or _may_have_imex(pod, container)
+            or (_may_have_imex(pod, container) and not _turns_nvlink_off(pod, container))
+            or any(device.kind == "unknown" for device in pod.claimed(container))
         )
         if not (pod.rdma(container) or may_have_it or needs_none):
             platform = "EKS" if "FI_PROVIDER=efa" in pod.words else str(pod.platform)
@@ -140,6 +142,18 @@ def locked_memory(pod: Pod) -> Iterator[Finding]:
             )
 
 
+def lowered_memlock(pod: Pod) -> Iterator[Finding]:
+    """IPC_LOCK lifts it only for root, and some libraries read the limit and stop."""
+    for container in filter(pod.rdma, pod.containers):
+        for match, place in script_matches(container, pod.places, _SETS_MEMLOCK):
+            if int(match[1]) < _ENOUGH_MEMLOCK_KIB:
+                yield _LOW_MEMLOCK.warn(
+                    place,
+                    f"{pod.name(container)} limits locked memory to {match[1]} KiB, too little for RDMA",
+                    "Write ulimit -l unlimited, or take the command out.",
+                )
+
+
 def shared_memory(pod: Pod) -> Iterator[Finding]:
     for container in pod.containers:
         if not _shares_memory(pod, container):
@@ -192,9 +206,17 @@ def _is_efa(name: str) -> bool:
     return "efa" in name
 
 
+def _turns_nvlink_off(pod: Pod, container: Json) -> bool:
+    """Between nodes, where NCCL reaches it only through cuMem."""
+    settings = map(pod.final(container).get, ("NCCL_MNNVL_ENABLE", "NCCL_CUMEM_ENABLE"))
+    return any(setting and setting.value == "0" for setting in settings)
+
+
 def _wants_nvlink(pod: Pod, container: Json) -> bool:
-    if setting := pod.final(container).get("NCCL_MNNVL_ENABLE"):
-        return setting.value != "0"
+    if _turns_nvlink_off(pod, container):
+        return False
+    if "NCCL_MNNVL_ENABLE" in pod.final(container):
+        return True
     where = [
         destination.selected_labels(pod.spec),
         [key for key, *_ in destination.topology_keys(pod.template)],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fabricheck.model import codec
 from fabricheck.model.errors import InputError
@@ -11,6 +11,7 @@ from fabricheck.model.findings import DECLARED, Finding, declare, ignoring
 from fabricheck.model.wording import count
 from fabricheck.workloads import trainer
 from fabricheck.workloads.checks import Skipped
+from fabricheck.workloads.doubts import doubt_about
 from fabricheck.workloads.kinds import Workload
 from fabricheck.workloads.rules import devices, gpudirect, network, scheduling, shape, transports
 from fabricheck.workloads.rules.pod import Pod
@@ -19,7 +20,9 @@ from fabricheck.workloads.survey import Survey
 from fabricheck.workloads.syntax import Document
 
 _CHECKED = declare("workload.checked", ["pass"], "The workload's GPU pods break no rule")
-_NO_GPUS = declare("workload.no-gpus", ["skip"], "No pod in the input asks for GPUs")
+_NO_GPUS = declare(
+    "workload.no-gpus", ["skip", "warn"], "No pod in the input asks for GPUs. It warns under `--strict`"
+)
 _UNKNOWN_KIND = declare(
     "workload.unknown-kind",
     ["skip", "warn"],
@@ -29,7 +32,7 @@ _NOT_CHECKED = declare(
     "workload.not-checked",
     ["warn"],
     "What may use GPUs was not checked whole, for want of a runtime, a TrainJob, a claim or rendering, "
-    "or because only an init container has them",
+    "or because it gets them in a way that cannot be followed",
 )
 
 Rule = Callable[[Pod], Iterator[Finding]]
@@ -42,6 +45,7 @@ _RULES_FOR_ANY_PART: tuple[Rule, ...] = (
     transports.throttles,
     transports.misspellings,
     devices.adapter_count,
+    devices.lowered_memlock,
     scheduling.topology_key,
 )
 RULES: tuple[Rule, ...] = (
@@ -77,6 +81,15 @@ class Lint:
     def scope(self) -> str:
         return f"{count(self.templates, 'pod template')} with GPUs in {count(self.files, 'file')}"
 
+    def strictly(self) -> Lint:
+        """A gate that has seen no GPU pod has proved nothing. Other skips have nothing to do with GPUs."""
+        fix = f"Check the input. If it has none on purpose, add --ignore {_NO_GPUS.id}."
+        findings = [
+            _NO_GPUS.warn(one.subject, one.message, fix) if one.id == _NO_GPUS.id else one
+            for one in self.findings
+        ]
+        return replace(self, findings=findings)
+
     def as_json(self) -> codec.Json:
         result = codec.document(self.findings, files=self.files, templates=self.templates)
         for finding in result["findings"]:
@@ -109,10 +122,8 @@ def lint_survey(survey: Survey) -> Lint:
 
 def _pods(survey: Survey, document: Document, workload: Workload) -> list[Pod]:
     if workload.kind == "TrainJob":
-        assembly, is_whole = (
-            survey.as_it_will_run(workload, document),
-            survey.runtime_of(workload) is not None,
-        )
+        assembly = survey.as_it_will_run(workload, document)
+        is_whole = survey.runtime_of(workload) is not None
         return [
             Pod(assembly, assembly.workload, one, survey, is_whole) for one in assembly.workload.gpu_templates
         ]
@@ -125,10 +136,8 @@ def _pods(survey: Survey, document: Document, workload: Workload) -> list[Pod]:
 
 
 def _gaps(survey: Survey, document: Document, workload: Workload, pods: list[Pod]) -> Iterator[Finding]:
-    place, only = (
-        document.place_of(workload.body, "kind"),
-        f"only what {workload.title} says itself was checked",
-    )
+    place = document.place_of(workload.body, "kind")
+    only = f"only what {workload.title} says itself was checked"
     if workload.kind == "TrainJob" and survey.runtime_of(workload) is None:
         kind, name = trainer.runtime_name(workload)
         if pods or not trainer.trainer_of(workload).get("resourcesPerNode"):
@@ -137,18 +146,8 @@ def _gaps(survey: Survey, document: Document, workload: Workload, pods: list[Pod
     elif not all(pod.is_whole for pod in pods):
         fix = "Lint it together with a TrainJob that uses it."
         yield _NOT_CHECKED.warn(place, f"{only}, as it leaves the GPUs to TrainJobs and none is here", fix)
-    elif names := workload.unread_claims:
-        yield _NOT_CHECKED.warn(
-            place,
-            f"{workload.title} was not checked, as its claim {names[0]} may hold GPUs and is not here",
-            "Lint it together with that ResourceClaimTemplate or ResourceClaim.",
-        )
-    elif inits := workload.gpu_init_containers:
-        yield _NOT_CHECKED.warn(
-            place,
-            f"{workload.title} was not checked, as only its init container {inits[0].get('name')} has GPUs",
-            "If it stays on one node, add the comment `# fabricheck: ignore workload.not-checked`.",
-        )
+    elif doubt := doubt_about(workload):
+        yield _NOT_CHECKED.warn(place, f"{workload.title} was not checked, as {doubt.reason}", doubt.fix)
 
 
 def _silenced(survey: Survey, document: Document, workload: Workload, known: list[str]) -> set[str]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from fabricheck.model.findings import Finding, declare
 from fabricheck.node.nccl_lists import NcclList, nccl_integer
+from fabricheck.workloads import pods
 from fabricheck.workloads.detection import out_of_date
 from fabricheck.workloads.gpudirect import INTERFACES_ANNOTATION
 from fabricheck.workloads.rules.pod import MULTUS, Pod
@@ -15,7 +16,7 @@ from fabricheck.workloads.variables import (
     GID_INDEXES,
     INTERFACE_LISTS,
     Setting,
-    is_interface,
+    is_one_device,
     rdma_is_off,
 )
 
@@ -51,6 +52,7 @@ _STALE_INJECTION = declare(
     "workload.stale-injection", ["warn"], "The container's NCCL variables or devices changed after `inject`"
 )
 
+_FIRST_ROCE_V2_ADDRESS = 3  # the slot of an adapter's first IPv4 address
 _ON_EVERY_HOST = re.compile(r"lo|(?:docker|virbr|veth|cni|cali|flannel|tunl?)[\w.]*")
 _PEER = re.compile(
     r"""(?:\bMASTER_ADDR=|--(?:master[-_]addr|rdzv[-_]endpoint|dist-init-addr)[= ])["']?([^\s"':;]+)"""
@@ -69,7 +71,7 @@ def device_lists(pod: Pod) -> Iterator[Finding]:
         if setting.name == "NCCL_IB_HCA" and (flaw := _flaw(setting)):
             message = f"{setting.shown}: {flaw}, so NCCL may fall back to TCP without an error"
             yield _MALFORMED_LIST.fail(setting.place, message, _cure(setting))
-        if not pod.knows_its_machine and setting.is_literal and any(map(_is_one_device, _names(setting))):
+        if not pod.knows_its_machine and setting.is_literal and any(map(is_one_device, _names(setting))):
             message = f"{setting.shown} names adapters, and other nodes may number them differently"
             yield _HARDCODED_ADAPTERS.warn(setting.place, message, _cure(setting))
         if setting.is_literal and setting.name == "NCCL_IB_HCA":
@@ -84,7 +86,7 @@ def interface_lists(pod: Pod) -> Iterator[Finding]:
         fixed = [name for name in names if re.search(r"\d", name) and not (name == "eth0" and is_sure)]
         fixed = [name for name in fixed if f'"{name}"' not in str(pod.annotations.get(INTERFACES_ANNOTATION))]
         fixed = [name for name in fixed if name not in _attached_interfaces(pod)]
-        if setting.value.lstrip("=") == "lo" and setting.is_certain and pod.spans_nodes:
+        if _leaves_only_loopback(pod, setting) and setting.is_certain and pod.spans_nodes:
             message = f"{setting.shown} leaves the ranks no way to reach those on other nodes"
             yield _HARDCODED_INTERFACES.warn(setting.place, message, _cure(setting))
         elif setting.is_literal and fixed and not pod.knows_its_machine:
@@ -97,17 +99,16 @@ def gid_indexes(pod: Pod) -> Iterator[Finding]:
         return  # machines of one type have one table, unless pods add their own addresses to it
     for setting in _settings(pod, GID_INDEXES):
         index = nccl_integer(setting.value)
-        if index is not None and index >= 0:
+        is_usual = index == _FIRST_ROCE_V2_ADDRESS and _has_adapters_to_itself(pod)
+        if index is not None and index >= 0 and not is_usual:
             message = f"{setting.shown} pins a GID slot, and the right one differs from pod to pod"
             yield _PINNED_GID.warn(setting.place, message, _cure(setting))
 
 
 def host_network_dns(pod: Pod) -> Iterator[Finding]:
     """With hostNetwork, the default policy gives the pod the node's own resolver."""
-    if pod.spec.get("hostNetwork") is not True or pod.spec.get("dnsPolicy") in (
-        "ClusterFirstWithHostNet",
-        "None",
-    ):
+    has_cluster_dns = pod.spec.get("dnsPolicy") in ("ClusterFirstWithHostNet", "None")
+    if pod.spec.get("hostNetwork") is not True or has_cluster_dns:
         return
     names = [name for name in _PEER.findall(pod.words) if not _NEEDS_NO_CLUSTER_DNS.fullmatch(name)]
     if names or (pod.workload.kind in _NAME_THEIR_PEERS and pod.spans_nodes):
@@ -136,6 +137,21 @@ def _settings(pod: Pod, names: tuple[str, ...]) -> Iterator[Setting]:
             yield from (setting for setting in settings if setting.name in names and setting.value)
 
 
+def _has_adapters_to_itself(pod: Pod) -> bool:
+    """Then no other pod's address takes a slot before its own."""
+    asked = [name for container in pod.containers for name in pods.resources(container)]
+    return pod.gpudirect == "rdma" or any(re.search(r"sriov|rdma[-_]vf|hostdev", name) for name in asked)
+
+
+def _leaves_only_loopback(pod: Pod, setting: Setting) -> bool:
+    listed = NcclList(setting.value)
+    if not listed.exclude:
+        return _names(setting) == ["lo"]
+    has_more = pod.spec.get("hostNetwork") is True or pod.spec.get("resourceClaims") or pod.gpudirect
+    is_attached = MULTUS in pod.annotations or INTERFACES_ANNOTATION in pod.annotations
+    return not (has_more or is_attached) and not listed.selects("eth0", 1)
+
+
 def _attached_interfaces(pod: Pod) -> set[str]:
     """Multus calls them net1, net2 and so on, unless the annotation names them."""
     networks = str(pod.annotations.get(MULTUS) or "").strip()
@@ -149,11 +165,6 @@ def _attached_interfaces(pod: Pod) -> set[str]:
 
 def _names(setting: Setting) -> list[str]:
     return [entry.name.strip() for entry in NcclList(setting.value).entries]
-
-
-def _is_one_device(name: str) -> bool:
-    """`mlx5_0` and `ibp12s0` are; `mlx5` and `mlx5_bond` stand for a family."""
-    return not is_interface(name) and bool(re.search(r"\d", re.sub(r"^=?mlx\d", "", name)))
 
 
 def _flaw(setting: Setting) -> str | None:
@@ -176,10 +187,8 @@ def _prefixes(setting: Setting, knows_its_machine: bool) -> Iterator[Finding]:
     listed = NcclList(setting.value)
     names = _names(setting)
     # Hardly a node has the adapters that mlx5_0, mlx5_3 or mlx5_12 would be the start of.
-    risky = [name for name in names if re.search(r"\D[12]$", name) and _is_one_device(name)]
-    if (
-        knows_its_machine
-    ):  # then only the list itself can show that there are more, and that it leaves some out
+    risky = [name for name in names if re.search(r"\D[12]$", name) and is_one_device(name)]
+    if knows_its_machine:  # then only the list can show that there are more, and that it leaves some out
         risky = [name for name in risky if f"{name}0" not in names and any(one[:-1] == name for one in names)]
     if risky and not listed.exact:
         verb, exact = ("excludes", "^=") if listed.exclude else ("selects", "=")

@@ -30,6 +30,10 @@ _JOBS = (
 )
 MULTUS = "k8s.v1.cni.cncf.io/networks"
 _IDLES = re.compile(r"\bsleep\W+inf|\btail\W+f\W+/dev/null")
+_OTHER_BACKEND = re.compile(
+    r"""(?:(?:--[\w-]*|\w[.])backend[= ]|BACKEND=|init_process_group\(\s*(?:backend *= *)?)"""
+    r"""["']?(gloo|mpi)\b"""
+)
 # What only a pod that is meant for each transport has.
 _GPUDIRECT_SIGNS = {
     "tcpxo": re.compile(r"tcpxo-daemon|NCCL_FASTRAK_|/dev/aperture_devices|nccl-env-profile"),
@@ -76,7 +80,7 @@ class Pod:
         signs = [*self.annotations, self.annotations.get(INTERFACES_ANNOTATION), *mounts]
         signs += [f"{one.name}={one.value}" for one in settings]
         commands = [pods.command_line(container) for container in self.containers]
-        signs += [command for command in commands if not re.search(r"\b(?:if|case)\s|\] *&&", command)]
+        signs += [command for command in commands if not scripts.has_branches(command)]
         text = " ".join(map(str, signs))
         return next((mode for mode, sign in _GPUDIRECT_SIGNS.items() if sign.search(text)), None)
 
@@ -110,6 +114,12 @@ class Pod:
     def knows_its_machine(self) -> bool:
         """It selects a type of machine, or gives NCCL the map of one, so it may name that one's devices."""
         return bool(destination.machine_types(self.spec)) or "NCCL_TOPO_FILE=" in self.words
+
+    @cached_property
+    def other_backend(self) -> str | None:
+        """`gloo` or `mpi`, if PyTorch is told to use that and NCCL is not named as well."""
+        found = _OTHER_BACKEND.search(self.words)
+        return found[1] if found and not re.search(r"\bnccl(?![\w./-])", self.words) else None
 
     @property
     def uses_mpi(self) -> bool:

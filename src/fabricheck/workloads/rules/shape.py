@@ -68,11 +68,8 @@ def networks(pod: Pod) -> Iterator[Finding]:
         return
     listed = str(pod.annotations.get(INTERFACES_ANNOTATION) or "")
     names = set(re.findall(r"""network["']?\s*:\s*["']([^"']+)""", listed))
-    joined = (
-        len(names - {"default"})
-        if pod.gpudirect != "rdma"
-        else len({n for n in names if not re.match("default$|gvnic", n)})
-    )
+    not_for_gpus = "default$|gvnic" if pod.gpudirect == "rdma" else "default$"
+    joined = sum(not re.match(not_for_gpus, name) for name in names)
     needed = gpudirect.networks_needed(pod.gpudirect, pod.gpus(pod.containers[0]))
     place = pod.at(pod.annotations, INTERFACES_ANNOTATION) if listed else pod.at(pod.template, "metadata")
     if not listed and not is_asked_for:

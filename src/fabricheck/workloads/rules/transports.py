@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from fabricheck.model.codec import Json
 from fabricheck.model.findings import Finding, declare
 from fabricheck.node.nccl_lists import NcclList, nccl_integer
-from fabricheck.workloads import destination, pods
+from fabricheck.workloads import destination
 from fabricheck.workloads.misspelling import meant_by
 from fabricheck.workloads.rules.pod import Pod
 from fabricheck.workloads.scale import WHOLE_NODE_GPUS
-from fabricheck.workloads.variables import Setting, is_interface
+from fabricheck.workloads.variables import Setting, is_interface, is_one_device
 
 _RDMA_DISABLED = declare(
     "workload.rdma-disabled",
@@ -22,7 +22,7 @@ _RDMA_DISABLED = declare(
 _THROTTLED = declare(
     "workload.throttled",
     ["warn"],
-    "A job with RDMA turns off NVLink or GPUDirect RDMA, or leaves NCCL one adapter or very few channels",
+    "A job with RDMA turns off NVLink or GPUDirect RDMA, or leaves itself one adapter or very few channels",
 )
 _MISSPELT = declare(
     "workload.misspelt-variable", ["warn"], "A variable is a near miss of one of NCCL's, Libfabric's or UCX's"
@@ -32,7 +32,7 @@ _NO = ("0", "n", "no", "off", "false")
 _NO_DISTANCE = ("0", "loc")
 _SOCKET_PROVIDERS = {"tcp", "sockets", "udp", "net", "shm", "sm2"}
 _UCX_RDMA = re.compile(r"\\?(?:all|ib|srd|gga.*|(?:rc|ud|dc)(?:_\w+)?)")
-_GLOO = re.compile(r"--(?:[\w-]+[-_])?backend[= ]['\"]?gloo\b")
+_CARRIED_BY_UCX = re.compile(r"nixl|\bosu_|NCCL_NET=UCX", re.IGNORECASE)
 _FEWEST_CHANNELS = 4  # a channel drives one adapter at most
 
 
@@ -46,9 +46,11 @@ def rdma_turned_off(pod: Pod) -> Iterator[Finding]:
                     f"{lead} {setting.shown} {effect}",
                     f"Take {setting.name} out. As it is, the job pays for devices that it does not use.",
                 )
-            if gloo := _GLOO.search(pods.command_line(container)):
+            if pod.other_backend == "gloo":
                 place = pod.at(container, "args" if container.get("args") else "command")
-                yield _RDMA_DISABLED.warn(place, f"{lead} {gloo[0]} sends over TCP", "Use the nccl backend.")
+                yield _RDMA_DISABLED.warn(
+                    place, f"{lead} the gloo backend sends over TCP", "Use the nccl backend."
+                )
 
 
 def throttles(pod: Pod) -> Iterator[Finding]:
@@ -136,9 +138,18 @@ def _throttle(pod: Pod, container: Json, setting: Setting) -> str | None:
             if 0 < (nccl_integer(value) or 0) < _FEWEST_CHANNELS
             else None
         )
-    if name == "NCCL_IB_HCA" and re.fullmatch(r"=?mlx5_\d+(?::\d)?", value) and pod.spans_nodes:
+    carries_data = name in ("NCCL_IB_HCA", "FI_EFA_IFACE") or (
+        name == "UCX_NET_DEVICES" and _CARRIED_BY_UCX.search(pod.words)
+    )
+    if carries_data and _lists_one_adapter(value) and pod.spans_nodes:
         return f"leaves one adapter for {gpus:g} GPUs"
     return None
+
+
+def _lists_one_adapter(value: str) -> bool:
+    listed = NcclList(value)
+    name = listed.entries[0].name if len(listed.entries) == 1 and not listed.exclude else ""
+    return name.isidentifier() and is_one_device(name)
 
 
 def _lists_only_interfaces(value: str) -> bool:
