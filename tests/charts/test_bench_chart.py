@@ -181,7 +181,7 @@ def test_a_failure_is_the_controllers_exit_status_and_uninstall_ends_a_run(kuber
     provide_hanging_torch(kubernetes)
     install(kubernetes, controller_image, image=kubernetes.busybox_image)
     status, log = controller_end(kubernetes)
-    assert (status, "kubernetes.cannot-start" in log) == (3, True), log
+    assert (status, "kubernetes.cannot-start" in log) == (1, True), log
 
     values = json.dumps({"image": kubernetes.torch_image, "podPatch": HANGING})
     kubernetes.helm("upgrade", "rel", CHART, "--reuse-values", "-f", "-", stdin=values)

@@ -131,6 +131,8 @@ def test_only_our_hosts_that_pass_beside_a_sound_pair_are_put_back():
         ("kubernetes.pod-evicted", "pod p was evicted or turned away (PreemptionByScheduler)", False),
         ("kubernetes.oom-killed", "ran out of memory (OOMKilled) at its limit of 100Mi", False),
         ("slurm.start-failed", "[ERROR] URL https://r/v2/t returned error code: 429 Too Many", False),
+        ("kubernetes.image-pull", "cannot pull t:1 (ErrImagePull): not found", False),
+        ("kubernetes.cannot-start", "container agent of pod p cannot start: secret x not found", False),
         ("slurm.start-failed", "FATAL: Unable to handle docker://r/t uri: unexpected EOF", False),
         ("slurm.start-timeout", "it last said: pyxis: importing docker image", False),
         ("slurm.start-failed", "python3: No such file or directory", True),

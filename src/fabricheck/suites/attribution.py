@@ -16,6 +16,8 @@ _TAKEN_AWAY = (
     "kubernetes.pod-deleted",
     "kubernetes.pod-evicted",
     "kubernetes.oom-killed",
+    "kubernetes.image-pull",
+    "kubernetes.cannot-start",
     "slurm.step-cancelled",
 )
 _NOT_STARTED = ("slurm.start-failed", "slurm.start-timeout", "ssh.start-failed")

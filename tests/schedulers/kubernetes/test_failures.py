@@ -79,8 +79,8 @@ def runs(kubernetes_bed, tmp_path_factory):
 @pytest.mark.parametrize(
     ("name", "status", "finding", "node", "words"),
     [
-        ("image", 3, "kubernetes.image-pull", "node[1-2]", "bed.invalid/absent:1"),
-        ("no-python", 3, "kubernetes.cannot-start", "node1", "python3"),
+        ("image", 1, "kubernetes.image-pull", "node[1-2]", "bed.invalid/absent:1"),
+        ("no-python", 1, "kubernetes.cannot-start", "node1", "python3"),
         ("homeless", 3, "kubernetes.unschedulable", "node[1-2]", "affinity"),
         ("oom", 1, "kubernetes.oom-killed", "node2", "100Mi"),
         ("sidecar", 1, "kubernetes.sidecar-failed", "node1", "/run/health-check"),

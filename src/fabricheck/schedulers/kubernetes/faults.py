@@ -15,12 +15,12 @@ from fabricheck.workloads.pods import all_containers, dig, items
 
 _IMAGE_PULL = declare(
     "kubernetes.image-pull",
-    ["unknown"],
+    ["fail"],
     "The node cannot pull an image. Rate limits and cut connections are waited out",
 )
 _CANNOT_START = declare(
     "kubernetes.cannot-start",
-    ["unknown"],
+    ["fail"],
     "A container cannot start: no Python in the image, a missing Secret, a runtime error",
 )
 _DEADLINE = declare(
@@ -212,7 +212,7 @@ def _image(pod: PodState) -> Iterator[Finding]:
         causes = [message for message in messages if message.startswith("Failed to pull")]
         cause = causes[-1] if causes else _text(waiting.get("message"))
         if not _PASSING_PULL.search(cause):
-            yield _IMAGE_PULL.unknown(
+            yield _IMAGE_PULL.fail(
                 pod.subject,
                 f"cannot pull {pod.container(status['name']).get('image')} ({waiting['reason']}): {cause}",
                 "Check the image's name and tag, that the node reaches its registry, and --pull-secret.",
@@ -240,9 +240,9 @@ def _containers(pod: PodState, attached: bool) -> Iterator[Finding]:
 def _cannot_start(pod: PodState, container: str, cause: str) -> Finding:
     if container == CONTAINER and (missing := re.search(r"exec: (.*(?:not found|no such file).*)", cause)):
         fix = "Use an image with python3 and PyTorch, or give its Python with --python."
-        return _CANNOT_START.unknown(pod.subject, f"pod {pod.name} cannot start: {missing[1]}", fix)
+        return _CANNOT_START.fail(pod.subject, f"pod {pod.name} cannot start: {missing[1]}", fix)
     fix = "Check --pod-patch, and the node's container runtime and device plugins."
-    return _CANNOT_START.unknown(
+    return _CANNOT_START.fail(
         pod.subject, f"container {container} of pod {pod.name} cannot start: {cause}", fix
     )
 
