@@ -15,6 +15,7 @@ from fabricheck.model.codec import Json
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+MULTUS = "k8s.v1.cni.cncf.io/networks"
 KUEUE_POD_SET = "kueue.x-k8s.io/podset-"
 _MULTIPLES = {"": 1, "m": 1e-3, "k": 1e3}
 _MULTIPLES |= {unit: 1000**power for power, unit in enumerate("MGTPE", 2)}

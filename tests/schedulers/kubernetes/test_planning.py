@@ -245,6 +245,8 @@ def test_a_pool_at_zero(plan):
     made = plan([node("system", {})], options=options, gpus=8, exclude="old7")
     assert template(made, "worker")["spec"]["containers"][0]["resources"]["limits"] == {GPU: "8"}
     assert "ask for no adapter" in made.facts["warning"]
+    uncounted = plan([node("system", {})], options=options | {"rdma_resource": ("rdma/ib",)}, gpus=8)
+    assert "--rdma-count" in uncounted.facts["warning"]
     assert affinity(made) == [
         ("pool", "In", "a3", "a4"),
         ("spot", "DoesNotExist"),
@@ -267,6 +269,25 @@ def test_adapters_under_known_and_unknown_names(plan):
         {}
     )
     assert "--require-rdma" in facts({}, require_rdma=True)["warning"]
+    assert "example.com/gpu-net" in facts({"example.com/gpu-net": 8})["warning"]
+    assert "example.com/fastnet" in facts({"example.com/fastnet": 8, "rdma/storage": 1})["note"]
+    assert "rail0=1" in facts({f"nvidia.com/rail{n}": 8 for n in range(8)})["RDMA"]
+    functions = {"nvidia.com/sriov-rdma-vf": 16}
+    assert "--network" in facts(functions)["warning"]
+    assert "warning" not in facts(functions, options={"network": ("sriov",)})
+
+
+def test_gpus_that_are_sliced_or_renamed(plan):
+    sliced = {"nvidia.com/gpu.replicas": "4", "nvidia.com/gpu.count": "8"}
+    assert plan([node(name, {GPU: 32}, sliced) for name in "ab"]).gpus_per_node == 8
+    with pytest.raises(InputError, match=r"They do offer nvidia\.com/a100"):
+        plan([node(name, {"nvidia.com/a100": 8}) for name in "ab"])
+
+
+def test_a_queue_learns_from_nodes_whose_taint_it_will_tolerate(plan):
+    taints = [{"key": "cloud.google.com/gke-queued", "effect": "NoSchedule"}]
+    cluster = [node("a", labels={"cloud.google.com/gke-nodepool": "a3"}, taints=taints)]
+    assert plan(cluster, options={"kueue_queue": "ml"}).facts["platform"].startswith("GKE")
 
 
 def requests(plan, name):
@@ -355,11 +376,15 @@ def test_the_pods_are_fitted_to_the_level_that_refuses_them(plan):
 
 
 def test_gpudirect(plan):
+    offered = {GPU: 8, **{f"networking.gke.io.networks/mega-{n}": 1 for n in range(3, 11)}}
     cluster = [
-        node(name, {GPU: 8}, {"cloud.google.com/gke-accelerator": "nvidia-h100-mega-80gb"}) for name in "ab"
+        node(name, offered, {"cloud.google.com/gke-accelerator": "nvidia-h100-mega-80gb"}) for name in "ab"
     ]
-    assert "--gpudirect tcpxo" in plan(cluster).facts["GPUDirect"]
-    (daemon,) = template(plan(cluster, options={"gpudirect": "tcpxo"}), "worker")["spec"]["initContainers"]
+    assert all("--gpudirect tcpxo" in plan(cluster).facts[label] for label in ("GPUDirect", "warning"))
+    made = plan(cluster, options={"gpudirect": "tcpxo"})
+    joined = json.loads(template(made)["metadata"]["annotations"]["networking.gke.io/interfaces"])
+    assert (joined[-1]["network"], made.facts.get("warning")) == ("mega-10", None)
+    (daemon,) = template(made, "worker")["spec"]["initContainers"]
     assert (daemon["name"], daemon["restartPolicy"]) == ("tcpxo-daemon", "Always")
     with pytest.raises(InputError, match=r"1\.29"):
         plan(cluster, version="v1.28.3-gke.1", options={"gpudirect": "tcpxo"})

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 from collections.abc import Sequence
 
 from fabricheck.fabric.domains import Topology
+from fabricheck.fabric.platforms import GKE_NETWORK
+from fabricheck.model.codec import Json
 from fabricheck.model.wording import listing
 from fabricheck.schedulers.kubernetes.api import marks
 from fabricheck.schedulers.kubernetes.api.nodes import Node, is_device_class
 from fabricheck.schedulers.kubernetes.api.platforms import blocks_of, rdma_type, unknown_resources
 from fabricheck.schedulers.kubernetes.hardware import Hardware
 from fabricheck.schedulers.kubernetes.options import KubernetesOptions
+from fabricheck.workloads.pods import MULTUS, dig
 
 _GPUDIRECT_BY_ACCELERATOR = {"nvidia-h100-80gb": "tcpx", "nvidia-h100-mega-80gb": "tcpxo"}
 
@@ -38,7 +42,7 @@ def devices(node: Node, nodes: int, hardware: Hardware, gpudirect: str | None) -
     if hardware.rdma:
         asked = listing((f"{name}={amount}" for name, amount in hardware.rdma), 2)
         facts["RDMA"] = f"{rdma_type(node, [name for name, _ in hardware.rdma])} ({asked})"
-    offered = _GPUDIRECT_BY_ACCELERATOR.get(node.labels.get("cloud.google.com/gke-accelerator", ""))
+    offered = _gpudirect_of(node)
     if gpudirect or (offered and hardware.gpus):
         facts["GPUDirect"] = gpudirect or f"off; these nodes reach their speed with --gpudirect {offered}"
     return facts
@@ -46,9 +50,10 @@ def devices(node: Node, nodes: int, hardware: Hardware, gpudirect: str | None) -
 
 def missing_adapters(nodes: Sequence[Node], hardware: Hardware, *, require_rdma: bool) -> str:
     """For a pod that got no adapter although nobody said that it should have none."""
-    offered = {name for node in nodes for name in unknown_resources(node)} - {hardware.gpu_resource}
-    if offered:
-        why = f"the nodes offer {listing(sorted(offered))}, which fabricheck does not know"
+    if hardware.gpus and (mode := next(filter(None, map(_gpudirect_of, nodes)), None)):
+        return f"The pods use only the default network. Give --gpudirect {mode} to test that of the GPUs."
+    if offered := _unknown(nodes, hardware):
+        why = f"the nodes offer {listing(offered, 4)}, which fabricheck does not know"
     elif not nodes and hardware.gpus:
         why = "no node is there yet to show its own"
     elif require_rdma:
@@ -56,6 +61,32 @@ def missing_adapters(nodes: Sequence[Node], hardware: Hardware, *, require_rdma:
     else:
         return ""
     return f"The pods ask for no adapter: {why}. Name the adapters with --rdma-resource."
+
+
+def passed_over(nodes: Sequence[Node], hardware: Hardware) -> str:
+    """For a pod that has adapters, while the nodes may have better ones under a name of the site's own."""
+    others = [name for name in _unknown(nodes, hardware) if not name.startswith(GKE_NETWORK)]
+    if not others:
+        return ""
+    return f"the nodes also offer {listing(others, 4)}; if those are adapters, name them with --rdma-resource"
+
+
+def unattached_functions(hardware: Hardware, template: Json) -> str:
+    functions = [name for name, _ in hardware.rdma if re.search(r"sriov|[-_]vf\b", name)]
+    if not functions or dig(template, "metadata", "annotations", MULTUS):
+        return ""
+    return (
+        f"The pods join no network, so their virtual functions ({functions[0]}) get no address, "
+        "which RoCE needs. Give a --network for each."
+    )
+
+
+def _unknown(nodes: Sequence[Node], hardware: Hardware) -> list[str]:
+    return sorted({name for node in nodes for name in unknown_resources(node)} - hardware.amounts.keys())
+
+
+def _gpudirect_of(node: Node) -> str | None:
+    return _GPUDIRECT_BY_ACCELERATOR.get(node.labels.get("cloud.google.com/gke-accelerator", ""))
 
 
 def settings(variables: dict[str, str]) -> str:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fabricheck.fabric.platforms import EFA, GKE_NETWORK, GPU_CLASSES
+from fabricheck.fabric.platforms import EFA, GKE_NETWORK, GPU_CLASSES, is_gpu_resource
 from fabricheck.model.errors import InputError
 from fabricheck.model.wording import count, listing
 from fabricheck.schedulers.kubernetes.api.devices import Inventory
@@ -61,13 +61,7 @@ def choose_hardware(
     if not kinds and can_grow:
         return _as_told(target, options, inventory)
     if not kinds:
-        hidden = " We may not list resourceslices and deviceclasses, which would show GPUs offered by DRA."
-        raise InputError(
-            f"none of {count(len(nodes), 'node')} ({listing((node.name for node in nodes), 4)}) offers "
-            f"{options.gpu_resource or 'a GPU'}.{hidden if inventory.is_hidden else ''} Check the GPU device "
-            "plugin or DRA driver, name the resource or class with --gpu-resource, wait for an autoscaler "
-            "with --wait, or pass --cpu to test without GPUs."
-        )
+        raise _no_gpus(nodes, options, inventory)
     return max(
         kinds,
         key=lambda kind: (
@@ -77,6 +71,20 @@ def choose_hardware(
             kinds[kind],
             kind.rdma,
         ),
+    )
+
+
+def _no_gpus(nodes: Sequence[Node], options: KubernetesOptions, inventory: Inventory) -> InputError:
+    offered = {name for node in nodes for name, amount in node.allocatable.items() if amount}
+    lead = f"none of {count(len(nodes), 'node')} ({listing((node.name for node in nodes), 4)}) offers "
+    lead += f"{options.gpu_resource or 'a GPU'}."
+    if others := sorted(filter(is_gpu_resource, offered)):
+        return InputError(f"{lead} They do offer {listing(others)}: name one with --gpu-resource.")
+    if inventory.is_hidden:
+        lead += " We may not list resourceslices and deviceclasses, which would show GPUs offered by DRA."
+    return InputError(
+        f"{lead} Check the GPU device plugin or DRA driver, name the resource or class with --gpu-resource, "
+        "wait for an autoscaler with --wait, or pass --cpu to test without GPUs."
     )
 
 
@@ -94,7 +102,7 @@ def _as_told(target: Target, options: KubernetesOptions, inventory: Inventory) -
 
 def _hardware_of(node: Node, target: Target, options: KubernetesOptions) -> Hardware:
     resource = None if target.cpu else options.gpu_resource or node.gpu_resource
-    gpus = int(node.allocatable.get(resource or "", 0))
+    gpus = node.whole_devices(resource or "")
     if options.rdma_resource:
         rdma = {name: whole_share(node, name) for name in options.rdma_resource if name != "none"}
     else:

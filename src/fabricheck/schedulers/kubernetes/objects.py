@@ -102,10 +102,8 @@ class Blueprint:
         return self._object("v1", "Service", job_name("master", self.test_id), "master", spec=spec)
 
     def _job(self, template: Json, seats: Seats) -> Json:
-        role, deadline_s = (
-            seats.role,
-            math.ceil(self.wait_s + self.request.target.timeout) + _DEADLINE_MARGIN_S,
-        )
+        role = seats.role
+        deadline_s = math.ceil(self.wait_s + self.request.target.timeout) + _DEADLINE_MARGIN_S
         spec: Json = {
             "activeDeadlineSeconds": deadline_s,
             "ttlSecondsAfterFinished": math.ceil(self.options.ttl),

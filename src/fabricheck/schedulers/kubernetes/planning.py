@@ -59,7 +59,7 @@ class _Planner:
         self._hardware = choose_hardware(
             pool.nodes, pool.wanted, target, options, can_grow=bool(self._wait_s), inventory=self._inventory
         )
-        self._gpudirect = pod.gpudirect_for(options, self._hardware, self._version)
+        self._gpudirect = pod.gpudirect_for(options, self._hardware, pool.nodes, self._version)
         self._claims = claims.claims_for(self._test_id, self._hardware, pool.nodes, self._inventory)
         self._needs_domain = bool(self._hardware.gpus) and pool.wanted > 1 and not _claims_a_domain(patch)
         offered_domain = claims.compute_domain(self._test_id, pool.nodes, self._inventory)
@@ -96,6 +96,12 @@ class _Planner:
         objects = blueprint.build(template, jobs, self._claims)
         admission.rehearse(client, objects)
         hosts, nodes = (*(node.name for node in chosen), *pool.to_come), sum(job.pods for job in jobs)
+        # Where none fits yet, the nodes that are there still show what the coming ones are like.
+        samples = chosen or fit or [node for node in pool.nodes if node.gpu_resource]
+        told = self._facts(hosts, samples, nodes) | {
+            "warning": " ".join(filter(None, self._warnings(samples, template, level))),
+            "note": "; ".join(filter(None, [*notes, *self._notes(samples)])),
+        }
         plan = Plan(
             run_id=self._test_id,
             runner="kubernetes",
@@ -105,7 +111,7 @@ class _Planner:
             hosts=hosts,
             gpus_per_node=self._hardware.gpus,
             memory_bytes=pod.memory_limit(template),
-            facts=self._facts(hosts, chosen or fit, nodes, level) | self._notes(notes),
+            facts={label: value for label, value in told.items() if value},
             commands=facts.commands(self._test_id, client.namespace, options),
             submission=objects.as_yaml(),
             unavailable=selection.unavailable(pool, obstacles),
@@ -131,11 +137,9 @@ class _Planner:
         kept_off = [seats.among(present, absent, "NotIn")] if excluded else []
         return [*seats.matching(self._options.selector or "kubernetes.io/os!=windows"), *kept_off]
 
-    def _facts(
-        self, hosts: Sequence[str], fit: Sequence[Node], nodes: int, level: security.Level
-    ) -> dict[str, str]:
-        options, hardware, sample = self._options, self._hardware, next(iter(fit), Node(""))
-        found = {
+    def _facts(self, hosts: Sequence[str], samples: Sequence[Node], nodes: int) -> dict[str, str]:
+        options, hardware, sample = self._options, self._hardware, next(iter(samples), Node(""))
+        return {
             "test id": self._test_id,
             "cluster": f"{self._client.transport.server}, namespace {self._client.namespace}",
             "platform": f"{platform_of(sample)}, Kubernetes {self._version}",
@@ -147,28 +151,28 @@ class _Planner:
             "queue": options.kueue_queue or "",
             "wait": f"up to {self._wait_s:g} s for its nodes" if self._wait_s else "",
             "still cordoned": listing(host for host in hosts if host in self._pool.retested),
-            "warning": " ".join(filter(None, self._warnings(fit, level))),
         }
-        return {label: value for label, value in found.items() if value}
 
-    def _warnings(self, fit: Sequence[Node], level: security.Level) -> Iterator[str]:
+    def _warnings(self, samples: Sequence[Node], template: Json, level: security.Level) -> Iterator[str]:
         options, hardware = self._options, self._hardware
         yield security.limits_of(level)
-        if not (hardware.rdma or options.rdma_resource or options.ib is False):
-            yield facts.missing_adapters(fit, hardware, require_rdma=self._request.require_rdma)
-        if self._needs_domain and not self._domain and claims.shares_nvlink(fit):
+        if not (hardware.rdma or options.rdma_resource or options.ib is False or self._gpudirect):
+            yield facts.missing_adapters(samples, hardware, require_rdma=self._request.require_rdma)
+        if hardware.rdma and not samples and not options.rdma_count:
+            yield "No node is there yet to count adapters on, so each pod asks for one. Give --rdma-count."
+        yield facts.unattached_functions(hardware, template)
+        if self._needs_domain and not self._domain and claims.shares_nvlink(samples):
             yield "NVLink joins these nodes, but no ComputeDomain driver is seen, so the hosts must run IMEX."
         excluded = expand(self._target.exclude) if self._target.exclude and not options.selector else ()
         known = {node.name for node in self._nodes}
         if strangers := [name for name in excluded if name not in known]:
             yield f"--exclude names {listing(strangers)}, which the cluster does not have."
 
-    def _notes(self, notes: list[str]) -> dict[str, str]:
+    def _notes(self, samples: Sequence[Node]) -> Iterator[str]:
+        if self._hardware.rdma and not self._options.rdma_resource:
+            yield facts.passed_over(samples, self._hardware)
         if not self._wait_s and self._pool.nodes[0].pods is None:
-            notes.append(
-                "we may not list all namespaces' pods, so a busy node shows only when the run starts"
-            )
-        return {"note": "; ".join(notes)} if notes else {}
+            yield "we may not list all namespaces' pods, so a busy node shows only when the run starts"
 
 
 def _is_queued(options: KubernetesOptions, patch: Json) -> bool:

@@ -9,12 +9,14 @@ from contextlib import suppress
 from fabricheck.model.codec import Json
 from fabricheck.model.errors import InputError
 from fabricheck.model.redaction import looks_secret
-from fabricheck.schedulers.kubernetes.api.nodes import GPU_TOLERATIONS, parse_quantity, pod_requests
+from fabricheck.schedulers.kubernetes.api.nodes import GPU_TOLERATIONS, Node, parse_quantity, pod_requests
+from fabricheck.schedulers.kubernetes.api.platforms import gke_networks
 from fabricheck.schedulers.kubernetes.hardware import Hardware
 from fabricheck.schedulers.kubernetes.options import KubernetesOptions
 from fabricheck.schedulers.kubernetes.patch import merge
 from fabricheck.schedulers.target import Target
-from fabricheck.workloads.gpudirect import GpuDirect, add_gpudirect
+from fabricheck.workloads.gpudirect import GpuDirect, add_gpudirect, networks_needed
+from fabricheck.workloads.pods import MULTUS
 
 CONTAINER, AGENT_VOLUME = "agent", "fabricheck-agent"
 AGENT_KEY, TOKEN_KEY = "agent.zip", "run.token"
@@ -59,7 +61,7 @@ def plain_template(name: str, target: Target, options: KubernetesOptions, hardwa
         "karpenter.sh/do-not-disrupt": "true",
     }
     if options.network:
-        annotations["k8s.v1.cni.cncf.io/networks"] = ",".join(options.network)
+        annotations[MULTUS] = ",".join(options.network)
     spec = {
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": 5,
@@ -83,7 +85,9 @@ def plain_template(name: str, target: Target, options: KubernetesOptions, hardwa
     return {"metadata": {"labels": labels, "annotations": annotations}, "spec": spec}
 
 
-def gpudirect_for(options: KubernetesOptions, hardware: Hardware, version: str) -> GpuDirect | None:
+def gpudirect_for(
+    options: KubernetesOptions, hardware: Hardware, nodes: Sequence[Node], version: str
+) -> GpuDirect | None:
     """On GKE the RDMA resources alone bring no interface into a pod, so the shape comes by itself."""
     found = hardware.gke_networks if len(hardware.gke_networks) in _GKE_RDMA_NETWORKS else ()
     has_networks = found or _GKE_RDMA_CLASS in hardware.amounts
@@ -98,9 +102,15 @@ def gpudirect_for(options: KubernetesOptions, hardware: Hardware, version: str) 
         plugin=options.plugin_version,
         daemon=options.daemon_version,
         daemon_image=options.daemon_image,
-        networks=options.gpudirect_networks or (found if mode == "rdma" else ()),
+        networks=options.gpudirect_networks or (found if mode == "rdma" else _tcpx_networks(mode, nodes)),
         kubernetes_version=version,
     )
+
+
+def _tcpx_networks(mode: str, nodes: Sequence[Node]) -> tuple[str, ...]:
+    """Each cluster names them itself, and a pod that joins an unknown one never starts."""
+    wanted = networks_needed(mode, gpus=None)
+    return next((tuple(names) for names in map(gke_networks, nodes) if len(names) == wanted), ())
 
 
 def finish_template(template: Json, gpudirect: GpuDirect | None, patch: Json) -> tuple[Json, list[str]]:

@@ -103,9 +103,9 @@ def find_obstacles(pool: Pool, spec: Json, hardware: Hardware, *, can_wait: bool
             whole = node.allocatable[node.gpu_resource]
             own = requests | {node.gpu_resource: max(whole, requests.get(node.gpu_resource, 0))}
         seen = replace(node, cordoned=False) if node.name in retested else node
-        if reason := _obstacle(
-            replace(seen, pods=None) if can_wait and pool.asked != "idle" else seen, spec, own
-        ):
+        if can_wait and pool.asked != "idle":
+            seen = replace(seen, pods=None)
+        if reason := _obstacle(seen, spec, own):
             obstacles[node.name] = reason
     return obstacles
 

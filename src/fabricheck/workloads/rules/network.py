@@ -10,7 +10,8 @@ from fabricheck.node.nccl_lists import NcclList, nccl_integer
 from fabricheck.workloads import pods
 from fabricheck.workloads.detection import out_of_date
 from fabricheck.workloads.gpudirect import INTERFACES_ANNOTATION
-from fabricheck.workloads.rules.pod import MULTUS, Pod
+from fabricheck.workloads.pods import MULTUS
+from fabricheck.workloads.rules.pod import Pod
 from fabricheck.workloads.variables import (
     DEVICE_LISTS,
     GID_INDEXES,

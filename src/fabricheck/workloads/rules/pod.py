@@ -14,6 +14,7 @@ from fabricheck.workloads import destination, pods, scale, scripts, trainer
 from fabricheck.workloads.claims import Device
 from fabricheck.workloads.gpudirect import INTERFACES_ANNOTATION, gpudirect_mode
 from fabricheck.workloads.kinds import KUBEFLOW_JOBS, Workload, starts_mpi
+from fabricheck.workloads.pods import MULTUS
 from fabricheck.workloads.survey import Survey
 from fabricheck.workloads.syntax import Places
 from fabricheck.workloads.variables import DETECTABLE, Setting, settings_of
@@ -28,7 +29,6 @@ _JOBS = (
     "RayJob",
     "Volcano Job",
 )
-MULTUS = "k8s.v1.cni.cncf.io/networks"
 _IDLES = re.compile(r"\bsleep\W+inf|\btail\W+f\W+/dev/null")
 _OTHER_BACKEND = re.compile(
     r"""(?:(?:--[\w-]*|\w[.])backend[= ]|BACKEND=|init_process_group\(\s*(?:backend *= *)?)"""

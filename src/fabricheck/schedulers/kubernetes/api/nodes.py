@@ -51,6 +51,15 @@ class Node:
         classes = [*GPU_CLASSES, *filter(is_gpu_class, sorted(self.devices))]
         return next((name for name in (*GPU_RESOURCES, *classes) if self.allocatable.get(name)), None)
 
+    def whole_devices(self, resource: str) -> int:
+        """A plugin that slices time offers each GPU several times, and hands out different ones first."""
+        offered = int(self.allocatable.get(resource, 0))
+        replicas, gpus = (
+            int(quantity(self.labels.get(f"nvidia.com/gpu.{key}")) or 0) for key in ("replicas", "count")
+        )
+        is_sliced = resource.startswith("nvidia.com/gpu") and replicas > 1 and offered > gpus > 0
+        return offered // replicas if is_sliced else offered
+
     def free(self, resource: str) -> float:
         taken = sum(requests.get(resource, 0) for requests in (self.pods or {}).values())
         return self.allocatable.get(resource, 0) - taken

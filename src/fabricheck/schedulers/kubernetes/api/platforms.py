@@ -20,11 +20,14 @@ from fabricheck.fabric.platforms import (
     platform_with_labels,
 )
 from fabricheck.model.codec import Json
+from fabricheck.model.wording import natural
 from fabricheck.schedulers.kubernetes.api.devices import DeviceId
 from fabricheck.schedulers.kubernetes.api.nodes import Node
 
 # A plugin that shares adapters offers 63 or 1000 tickets, of which one opens them all.
 _MOST_ADAPTERS = 32
+# Where each rail has a resource of its own, what it offers beyond one are virtual functions of one adapter.
+_FEWEST_RAILS, _MOST_RAILS = 4, 16
 
 
 def platform_of(node: Node) -> str:
@@ -37,7 +40,9 @@ def rdma_resources(node: Node) -> dict[str, int]:
     offered = [name for name, amount in node.allocatable.items() if amount]
     names = [name for name in RDMA_RESOURCES if name in offered][:1]
     names = names or sorted(filter(is_rdma_resource, offered)) or list(_rdma_classes(node))
-    return {name: whole_share(node, name) for name in names}
+    shares = {name: whole_share(node, name) for name in names}
+    has_functions_by_rail = len(shares) >= _FEWEST_RAILS and sum(shares.values()) > _MOST_RAILS
+    return dict.fromkeys(shares, 1) if has_functions_by_rail else shares
 
 
 def _rdma_classes(node: Node) -> Iterator[str]:
@@ -56,7 +61,14 @@ def _rdma_classes(node: Node) -> Iterator[str]:
 def unknown_resources(node: Node) -> list[str]:
     """Resources and device classes that could be adapters."""
     offered = [name for name, amount in node.allocatable.items() if amount and is_unknown_resource(name)]
-    return [name for name in offered if not (is_gpu_class(name) or name.startswith("compute-domain"))]
+    known = [name for name in node.devices if is_gpu_class(name) or name.startswith("compute-domain")]
+    return [name for name in offered if name not in known]
+
+
+def gke_networks(node: Node) -> list[str]:
+    """Those that a pod can join besides the default one, in the order of their numbers."""
+    names = [name for name, amount in node.allocatable.items() if amount and name.startswith(GKE_NETWORK)]
+    return sorted((name.removeprefix(GKE_NETWORK) for name in names if not name.endswith(".IP")), key=natural)
 
 
 def whole_share(node: Node, resource: str) -> int:
