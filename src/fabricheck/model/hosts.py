@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 
@@ -41,6 +42,11 @@ class HostSurvey:
     def lacks_torch(self) -> bool:
         """It was asked for PyTorch, and has none."""
         return self.torch is None and bool(self.torch_error)
+
+
+def gpu_models(surveys: Iterable[HostSurvey]) -> dict[str, str]:
+    """By host, of those that have a GPU."""
+    return {survey.name: survey.gpus[0].name for survey in surveys if survey.gpus}
 
 
 @dataclass(frozen=True)

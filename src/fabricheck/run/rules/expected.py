@@ -10,6 +10,7 @@ from statistics import median_high
 
 from fabricheck.model.gpus import PCIE_RING_MOST_GB_S
 from fabricheck.model.grouping import grouped
+from fabricheck.model.hosts import gpu_models
 from fabricheck.nccl.algorithms import can_pin_ring, is_only_ring
 from fabricheck.nccl.evidence import is_rdma_network
 from fabricheck.nccl.rules.line_rate import Bottleneck, LineRate
@@ -87,13 +88,9 @@ def _rates(preflight: PreflightEvidence, host: str, used: Mapping[str, float | N
     return dict(fastest_first[: ceil(len(selected) * share)])
 
 
-def _gpu_models(evidence: Evidence) -> dict[str, str]:
-    return {survey.name: survey.gpus[0].name for survey in evidence.hosts if survey.gpus}
-
-
 def _typical(evidence: Evidence, figures: Mapping[str, float]) -> float:
     """The median host's, so that a faulty one does not lower the bar; of a mixed fleet's slowest model."""
-    models = _gpu_models(evidence)
+    models = gpu_models(evidence.hosts)
     by_model = grouped((models.get(host, ""), figure) for host, figure in figures.items())
     return min(map(median_high, by_model.values()))
 
@@ -106,7 +103,7 @@ def _ways_out(
         return
     carried = {host: sum(through_pcie(found, lines[host]).values()) for host, found in known.items()}
     yield Bottleneck("the adapters' PCIe links", _typical(evidence, carried) / 8)
-    models, share = _gpu_models(evidence), sum(line.rates_gbit_s) / line.ranks_per_host
+    models, share = gpu_models(evidence.hosts), sum(line.rates_gbit_s) / line.ranks_per_host
     sent = {host: through_gpu_link(found, models.get(host, ""), share) for host, found in known.items()}
     if (each := _typical(evidence, sent)) < share:
         yield Bottleneck("the GPUs' PCIe links", each * line.ranks_per_host / 8)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from fabricheck.model.findings import Finding, declare
 from fabricheck.model.gpus import GpuFabric, is_superchip
 from fabricheck.model.grouping import grouped
+from fabricheck.model.hosts import gpu_models
 from fabricheck.model.preflight import HostPreflight
 from fabricheck.model.wording import count, listing
 from fabricheck.node.nccl_lists import nccl_integer
@@ -77,7 +78,7 @@ def _fabrics(host: HostPreflight) -> dict[str, GpuFabric]:
 
 def _cliques(evidence: Evidence) -> dict[str, list[Clique]]:
     """Of each host that is built for NVLink between hosts. An H100 can report ids that mean nothing."""
-    models = {survey.name: survey.gpus[0].name for survey in evidence.hosts if survey.gpus}
+    models = gpu_models(evidence.hosts)
     cliques = {}
     for name, host in evidence.preflight.hosts.items() if evidence.preflight else ():
         has_channel = bool(host.readiness and host.readiness.imex_channel)

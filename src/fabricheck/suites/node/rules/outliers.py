@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from fabricheck.model.findings import Finding, FindingKind, declare
 from fabricheck.model.grouping import grouped
-from fabricheck.model.hosts import HostSurvey
+from fabricheck.model.hosts import HostSurvey, gpu_models
 from fabricheck.model.peers import usual
 from fabricheck.model.preflight import HostPreflight, Readiness
 from fabricheck.model.wording import count, listing, natural
@@ -111,7 +111,6 @@ def odd_ones(preflight: PreflightEvidence, surveys: Sequence[HostSurvey]) -> lis
     """Hosts with sound rails set the norm for ports, however many others share a fault."""
     readings = _readings(preflight, surveys)
     sound = {name for name, host in preflight.hosts.items() if _has_sound_rails(host)}
-    gpu_models = {survey.name: survey.gpus[0].name for survey in surveys if survey.gpus}
     findings = []
     for trait in _TRAITS:
         if not (values := readings[trait.kind]):
@@ -120,7 +119,7 @@ def odd_ones(preflight: PreflightEvidence, surveys: Sequence[HostSurvey]) -> lis
         norm = usual((values[host] for host in trusted or values), trait.size)
         of_trusted = {host: values[host] for host in trusted}
         other_models = _other_models(list(of_trusted.values()), norm, trait)
-        built_otherwise = _built_around_other_gpus(of_trusted, gpu_models, norm, trait)
+        built_otherwise = _built_around_other_gpus(of_trusted, gpu_models(surveys), norm, trait)
         holders = listing((host for host, value in values.items() if value == norm), 3)
         for host, value in values.items():
             message = f"{trait.name} is {value}, but {norm} on {holders}"
@@ -142,11 +141,11 @@ def _other_models(of_sound_hosts: Sequence[str], norm: str, trait: _Trait) -> se
 
 
 def _built_around_other_gpus(
-    values: Mapping[str, str], gpu_models: Mapping[str, str], norm: str, trait: _Trait
+    values: Mapping[str, str], models: Mapping[str, str], norm: str, trait: _Trait
 ) -> set[str]:
     """In a mixed fleet: the hosts that differ from the norm, but not from the others with their GPUs."""
     hosts: set[str] = set()
-    for alike in grouped((gpu_models[host], host) for host in values if host in gpu_models).values():
+    for alike in grouped((models[host], host) for host in values if host in models).values():
         own_norm = usual((values[host] for host in alike), trait.size)
         is_lame = trait.kind is ADAPTER_COUNT and not (int(own_norm) and is_whole(int(own_norm)))
         if own_norm != norm and not is_lame:
