@@ -76,6 +76,13 @@ def test_a_history_that_is_locked_against_readers_is_no_pass(node, monkeypatch):
     assert node.look() == FLAPPING
 
 
+def test_a_history_that_is_out_of_reach_is_no_pass(node):
+    path = node.state / "watch.sqlite"
+    path.unlink()
+    path.symlink_to(path)  # root passes any permission, but not a loop
+    assert node.look() == {"watch.history": "unknown"}
+
+
 def test_what_cannot_be_saved_still_counts_and_is_saved_later(node, monkeypatch):
     monkeypatch.setattr(store, "_LOCK_WAIT_S", 0)
     daemon = node.watcher()

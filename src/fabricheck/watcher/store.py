@@ -62,7 +62,7 @@ class Store:
             try:
                 self._adopt(_read(self.path, 0)[0])
             except Unreadable:
-                self.hides_past = not self._saved and os.path.isfile(self.path)
+                self.hides_past = not self._saved and _may_exist(self.path)
         try:
             self._memory, events = change(self._memory)
             self._unsaved = [*self._unsaved, *events][-_MOST_EVENTS:]
@@ -143,9 +143,17 @@ def read_memory(folder: str) -> Memory:
     return _decoded(text)
 
 
+def _may_exist(path: str) -> bool:
+    try:
+        os.stat(path)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return True
+
+
 def _read(path: str, most_events: int) -> tuple[str, list[Event]]:
     if not os.path.isfile(path):
-        raise Unreadable(f"there is no {path}")
+        raise Unreadable(f"{path} cannot be opened" if _may_exist(path) else f"there is no {path}")
     try:
         try:
             return _select(Path(path).absolute().as_uri() + "?mode=ro", most_events)
