@@ -10,10 +10,12 @@ from types import SimpleNamespace
 import pytest
 
 from fabricheck.agent.probes.perftest import read_gb_s
+from fabricheck.fabric.graph import Adapter
 from fabricheck.fabric.sources import topology_from_text
 from fabricheck.locate.agents import AgentProber
 from fabricheck.locate.options import LocateOptions
-from fabricheck.locate.search.inventory import seated
+from fabricheck.locate.search.inventory import chart, seated
+from fabricheck.locate.search.network import Endpoint
 from fabricheck.model.hosts import Gpu, HostSurvey
 from fabricheck.model.node import Detection, Port
 from fabricheck.model.plan import Plan
@@ -190,3 +192,8 @@ def test_a_check_that_falls_short_goes_on_to_locate(fabricheck, tmp_path, monkey
             ("node0", "node1"),
             ("node1", "node0"),
         }
+
+
+def test_a_seat_in_one_fabric_is_given_up_when_there_is_no_fabric():
+    end = Endpoint("gpu1", "mlx5_0", seat=Adapter(1, "gpu1", "mlx5_0", 7, 1))
+    assert chart(seated([end], None), None, None).network.members == {}

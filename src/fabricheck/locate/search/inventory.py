@@ -66,7 +66,7 @@ def seated(endpoints: Iterable[Endpoint], topology: Topology | None) -> list[End
     """
     endpoints = list(endpoints)
     if not topology or not topology.fabric:
-        return endpoints
+        return [end._replace(seat=None) for end in endpoints]  # they may have had seats in another fabric
     by_guid = {card.guid: card for card in topology.fabric.adapters}
     claimed = {end.guid for end in endpoints}
     cards = _cards_by_host(topology, list(dict.fromkeys(end.host for end in endpoints)))
