@@ -14,10 +14,10 @@ from fabricheck.cli.common import (
     format_option,
     options_from,
     print_json,
-    progress,
     silenced,
     strict_option,
 )
+from fabricheck.cli.progress import RunProgress
 from fabricheck.cli.running import check_options, refuse_options_of_other_runners
 from fabricheck.locate.options import LocateOptions
 from fabricheck.model.codec import document
@@ -71,9 +71,12 @@ def command(**values: Any) -> None:
 
     options, dry_run = check_options(values), values["dry_run"]
     refuse_options_of_other_runners(options.target.on)
-    outcome = silenced(
-        patrol(options, build(PatrolOptions, values), dry_run=dry_run, progress=progress), values
-    )
+    progress = RunProgress(verbose=False)
+    try:
+        outcome = patrol(options, build(PatrolOptions, values), dry_run=dry_run, progress=progress)
+    finally:
+        progress.erase_detail()
+    outcome = silenced(outcome, values)
     if values["output_format"] == "json":
         content = document(outcome.findings, scope=outcome.scope, tested=outcome.tested, runs=outcome.runs)
         print_json(content if outcome.runs else {**content, "verdict": "unknown"})

@@ -12,7 +12,7 @@ from fabricheck.locate.rules import without_ignored
 from fabricheck.locate.view import caveats
 from fabricheck.model.findings import Finding, Level, Verdict, as_shown, but_for_ignored, worst_first
 from fabricheck.model.grouping import grouped
-from fabricheck.model.wording import count, listing
+from fabricheck.model.wording import count, listing, natural
 from fabricheck.report.model import Report
 
 _HEADLINES: dict[Verdict, str] = {
@@ -49,17 +49,18 @@ def headline(report: Report) -> str:
 
 
 def culprits(report: Report) -> list[str]:
-    """The parts that the probes named, then the other hosts that failed."""
+    """The hosts that failed as a whole, then the other parts that the probes named."""
     located = report.evidence.locate
-    parts = without_ignored(located, report.findings).culprits if located else ()
-    hosts = {host for host, verdict in report.host_verdicts.items() if verdict.verdict == "fail"}
-    others = hosts - {part.host for part in parts}
-    named = [f"{part.kind} {label(part)}" for part in parts]
-    return (
-        [*named, f"{'hosts' if len(others) > 1 else 'host'} {short_hostlist(list(others))}"]
-        if others
-        else named
+    found = without_ignored(located, report.findings).culprits if located else ()
+    parts = [part for part in found if part.kind != "host"]
+    failed = {host for host, verdict in report.host_verdicts.items() if verdict.verdict == "fail"}
+    hosts = (failed - {part.host for part in parts}) | {part.name for part in found if part.kind == "host"}
+    named = (
+        [f"{'hosts' if len(hosts) > 1 else 'host'} {short_hostlist(sorted(hosts, key=natural))}"]
+        if hosts
+        else []
     )
+    return named + [f"{part.kind} {label(part)}" for part in parts]
 
 
 def safe_count(report: Report) -> str:

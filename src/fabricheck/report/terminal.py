@@ -57,7 +57,7 @@ def print_report(report: Report, *, verbose: bool = False, strict: bool = False)
 
 
 def _is_news(finding: Finding, strict: bool) -> bool:
-    if finding.id.startswith("drain."):  # it says what was changed
+    if finding.id.startswith(("drain.", "need.")):  # they say what was changed, and why the status is 0
         return True
     return finding.level != "pass" and (finding.level != "skip" or strict)
 
