@@ -58,8 +58,8 @@ class LeafSpine:
         """What a command prints on a host or a switch."""
         return self.control("node", node, *command)
 
-    def control(self, action, *arguments):
-        env = os.environ | {name: str(value) for name, value in self._settings.items()}
+    def control(self, action, *arguments, **settings):
+        env = os.environ | {name: str(value) for name, value in self._settings.items()} | settings
         command = [SCRIPT, action, self.directory, *map(str, arguments)]
         done = subprocess.run(command, env=env, cwd="/", capture_output=True, text=True, timeout=120)
         assert done.returncode == 0, f"{action} {arguments}: {done.stderr}"
@@ -194,12 +194,12 @@ class LeafSpine:
 
 
 @contextmanager
-def leafspine_bed(hosts=8, rails=2, per_leaf=4, spines=4):
+def leafspine_bed(hosts=8, rails=2, per_leaf=4, spines=4, **settings):
     directory = Path(tempfile.mkdtemp(prefix="fabricheck-leafspine-", dir="/var/tmp"))
     directory.chmod(0o755)
     bed = LeafSpine(directory, hosts, rails, per_leaf, spines)
     try:
-        bed.control("up")
+        bed.control("up", **settings)
         yield bed
     finally:
         bed.control("down")

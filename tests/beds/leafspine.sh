@@ -10,7 +10,7 @@
 # Host N has ethR at 10.(R+1).N.2, and each rail of each PER_LEAF hosts has a leaf: leaf1 and leaf2 hold eth0 and
 # eth1 of h1 to h4. Port swp(10+S) of leaf L leads to swpL of spine S, over 10.(100+L).S.0/31.
 # ssh goes over mgmt0, 10.99.0.N, so a broken uplink spares it: ssh -F DIR/config h3. No node can resolve another's
-# name. A host's /tmp is DIR/tmp/NAME.
+# name. A host's /tmp is DIR/tmp/NAME, unless SHARED_TMP is set.
 set -euo pipefail
 SELF=$(realpath "$0"); ACTION=${1:?an action}; DIR=$(realpath -m "${2:?a state directory}"); shift 2
 export PATH=$PATH:/usr/sbin HOSTS=${HOSTS:-8} RAILS=${RAILS:-2} PER_LEAF=${PER_LEAF:-4} SPINES=${SPINES:-4}
@@ -77,7 +77,8 @@ _switch() {
 }
 
 _host() {
-    mkdir -p "$DIR/tmp/$1" /run/sshd; chmod 1777 "$DIR/tmp/$1"; mount --bind "$DIR/tmp/$1" /tmp
+    mkdir -p "$DIR/tmp/$1" /run/sshd; chmod 1777 "$DIR/tmp/$1"
+    [ -n "${SHARED_TMP:-}" ] || mount --bind "$DIR/tmp/$1" /tmp
     /usr/sbin/sshd -f /dev/null -h "$DIR/host" -E "$DIR/sshd.log" -o PidFile=none -o UsePAM=no -o StrictModes=no \
         -o AuthorizedKeysFile="$DIR/user.pub" -o PasswordAuthentication=no -o KbdInteractiveAuthentication=no \
         -o SetEnv="HOME=$DIR/home PATH=$PATH:${BED_TOOLS:-/var/tmp/fabricheck-beds}/apptainer/bin"
