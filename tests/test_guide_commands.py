@@ -49,7 +49,7 @@ def test_the_readmes_commands_that_need_no_cluster(fabricheck, tmp_path):
 
 
 def test_the_check_guides_local_commands_can_be_planned(fabricheck):
-    local = [words for words in doc_commands("check.md") if not {"--on", "--ranks-per-gpu"} & set(words)]
+    local = list(doc_commands("check.md"))
     assert len(local) >= 4
     assert [words for words in local if fabricheck(*words, "--dry-run").exit_code] == []
 

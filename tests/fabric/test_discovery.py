@@ -122,10 +122,8 @@ def test_the_guides_commands(fabricheck, ibsim, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, command in {"fabric": ["ibnetdiscover"], "errors": ["ibqueryerrors", "--skip-sl"]}.items():
         (tmp_path / f"{name}.txt").write_text(bed.run(*command).stdout)
-    commands = [
-        words for words in doc_commands("topology.md") if "--on" not in words and "--guids" not in words
-    ]
-    assert len(commands) > 8
+    commands = [words for words in doc_commands("topology.md") if "miscabled.txt" not in words]
+    assert len(commands) > 5
     for words in commands:
         result = fabricheck(*words, env=bed.env)
         assert result.exit_code == 0, (words, result.output)

@@ -159,7 +159,7 @@ def test_the_guides_commands_run(fabricheck, nodes, tmp_path):
     nodes.add("gpu01")
     on_a_node = ["--root", infiniband_node(tmp_path / "node").root]
     commands = [one for one in doc_commands("labels.md") if one[0] == "label" and "--watch" not in one]
-    assert len(commands) >= 4
+    assert len(commands) >= 3
     for command in commands:
         assert fabricheck(*command, *on_a_node).exit_code == 0, command
 

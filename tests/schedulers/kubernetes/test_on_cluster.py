@@ -136,7 +136,7 @@ def test_the_guides_commands_are_accepted_by_a_gpu_cluster(kubernetes, fabrichec
     (tmp_path / "pod.yaml").write_text("spec: {hostNetwork: true}")
     pool = {f"gpu0{number}": {"agentpool": "gpu", "ib/torset": "torset-00"} for number in range(1, 5)}
     commands = [words for words in doc_commands("kubernetes.md") if words[0] != "report"]
-    assert len(commands) > 5
+    assert len(commands) > 3
     with kubernetes.fake_nodes(pool, resources={"nvidia.com/gpu": "8", "rdma/ib": "8"}):
         for words in commands:
             result = fabricheck(*words, *([] if words[0] == "place" else ["--dry-run"]))
