@@ -254,6 +254,13 @@ def test_a_pod_with_claimed_gpus_is_injected_and_detects_with_the_same_claims(in
     assert spec["initContainers"][0]["resources"] == spec["containers"][0]["resources"]
 
 
+@pytest.mark.parametrize(
+    "bodies", [[ray_job("NCCL_IB_DISABLE: 1")], mounting("run.sh", OFF, "bash /files/run.sh")]
+)
+def test_inject_sees_what_turns_rdma_off_as_lint_does(inject, bodies):
+    assert "sets NCCL_IB_DISABLE" in inject(bodies)[1]
+
+
 def with_sidecar(**fields):
     """The GPUs are a native sidecar's, and the ordinary container has none."""
     job = sound(**fields)

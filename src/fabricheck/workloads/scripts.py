@@ -21,6 +21,7 @@ _PYTHON_ASSIGNMENT = re.compile(
     rf"""environ\[["']({_NAME})["']\] *= *["']([^"'\n]*)["'][ \t]*(?=[;#\n"']|$)"""
 )
 _PYTHON_BRANCH = re.compile(r"(?:if(?! __name__)|elif|else|except|case)\b")
+_LOOK_BACK = 4000  # characters: more than a function, and a long file is not read again for each line
 _AFTER_A_TEST = re.compile(r"\|\||\] *&&|\bthen\b")
 
 
@@ -45,7 +46,8 @@ def assignments(script: str) -> list[Assignment]:
 
 def python_assignments(script: str) -> Iterator[Assignment]:
     for match in uncommented(_PYTHON_ASSIGNMENT, script):
-        yield Assignment(match[1], match[2], match.end(), _is_in_python_branch(script[: match.end()]))
+        above = script[max(0, match.end() - _LOOK_BACK) : match.end()]
+        yield Assignment(match[1], match[2], match.end(), _is_in_python_branch(above))
 
 
 def _is_in_python_branch(text: str) -> bool:
