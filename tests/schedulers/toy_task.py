@@ -1,5 +1,6 @@
 """Installed as `sitecustomize`: a quick task without torch takes the place of the survey."""
 
+import gc
 import os
 import resource
 import signal
@@ -30,6 +31,7 @@ def run(context):
     act = context.params(dict[str, str]).get("act", "")
     if act == "hang at the start":
         time.sleep(600)
+    assert gc.isenabled()
     context.checkpoint("first")
     if context.task.rank == 0:
         context.publish("word", f"from {context.task.host}")

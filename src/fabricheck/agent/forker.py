@@ -26,6 +26,7 @@ def main(argv: list[str]) -> int:
     if argv[1] != "fork":
         worker.serve(int(argv[1]))
     warnings.filterwarnings("ignore", message=".*fork.*", category=DeprecationWarning)
+    gc.disable()  # imports leave little garbage, and looking for it takes a quarter of their time
     Forker(socket.socket(fileno=int(argv[2]))).serve()
     return 0
 
@@ -92,6 +93,7 @@ class Forker:
             if self._is_spoiled:
                 os.set_inheritable(events, True)
                 os.execv(sys.executable, [sys.executable, "-u", sys.argv[0], "task", str(events)])
+            gc.enable()
             worker.serve(events)
         finally:
             os._exit(1)
