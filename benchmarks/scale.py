@@ -5,8 +5,10 @@
 
 The controller, the leader and every member's supervisor are the real ones, on loopback. Only their tasks are
 made up (`scale_nodes.py`). One host in 256 has a slow adapter, and a run counts only if it names just those.
+On two cores the four parts take about 8, 4, 1 and 3 minutes. The leader needs 4,200 open files.
 """
 
+import compileall
 import json
 import os
 import subprocess
@@ -29,7 +31,7 @@ from tests.platforms.gallery import GALLERY
 
 HERE = Path(__file__).parent.parent
 SIZES = (256, 1024, 4096)
-SLOW_LINK_BYTES_PER_S = 2e6
+SLOW_LINK_NODES, SLOW_LINK_BYTES_PER_S = 256, 2e6
 COUNTERS = (
     *("symbol_error", "link_downed", "link_error_recovery", "port_rcv_errors", "port_xmit_discards"),
     *("port_xmit_packets", "port_rcv_packets", "port_xmit_wait", "local_ack_timeout_err", "packet_seq_err"),
@@ -52,6 +54,7 @@ def check(node_file, nodes, *, checkout=HERE, bytes_per_s=0):
     with tempfile.TemporaryDirectory() as out:
         program = [sys.executable, HERE / "benchmarks/scale_controller.py", node_file, out]
         environment = {**os.environ, "PYTHONPATH": str(checkout / "src")}
+        started = time.monotonic()
         costs = json.loads(subprocess.check_output([*program, str(nodes), str(bytes_per_s)], env=environment))
         assert "training" in costs["finished"] and costs["unsafe"] == costs["planted"], costs
         assert all(problem.startswith("locate.") for problem in costs["problems"]), costs
@@ -60,7 +63,8 @@ def check(node_file, nodes, *, checkout=HERE, bytes_per_s=0):
     print(
         f"{'now' if checkout == HERE else '0.1'}, {nodes:5} nodes, {costs['rounds']:2} rounds of probes: "
         f"{costs['processor_s']:6.1f} s, {costs['memory_bytes'] / 1e6:5.0f} MB of memory, "
-        f"{costs['relayed_bytes'] / 1e6:5.0f} MB sent, {costs['report_bytes'] / nodes / 1e3:5.1f} kB each",
+        f"{costs['relayed_bytes'] / 1e6:5.0f} MB sent, {costs['report_bytes'] / nodes / 1e3:5.1f} kB each; "
+        f"it took {time.monotonic() - started:.0f} s",
         flush=True,
     )
     return costs
@@ -77,12 +81,23 @@ def real_supervisors(hosts, folder):
     assert len(report.safe_hosts) == hosts, {one.id for one in report.findings if one.level != "pass"}
 
 
+def growth(costs):
+    """The smallest run is stored plain, which costs more a node, so the step from the next one tells more."""
+    for what in ("processor_s", "memory_bytes", "relayed_bytes"):
+        over = (
+            f"{costs[4096][what] / costs[nodes][what]:.1f} times that of {nodes}" for nodes in (256, 1024)
+        )
+        print(f"{what} of 4096 nodes: {' and '.join(over)} (linear: 16 and 4)")
+
+
 def main(release, parts):
+    for checkout in (HERE, release):  # as pip does
+        compileall.compile_dir(checkout / "src", quiet=1)
     with tempfile.TemporaryDirectory() as folder:
-        node_file = describe_a_node(Path(folder))
-        costs = {nodes: check(node_file, nodes) for nodes in SIZES} if "sizes" in parts else {}
-        for what in ("processor_s", "memory_bytes", "relayed_bytes") if costs else ():
-            print(f"{what}, 4,096 nodes over 256: {costs[4096][what] / costs[256][what]:.1f} (linear: 16)")
+        node_file, costs = describe_a_node(Path(folder)), {}
+        if "sizes" in parts:
+            costs = {nodes: check(node_file, nodes) for nodes in SIZES}
+            growth(costs)
         if "release" in parts:
             ours, theirs = costs.get(1024) or check(node_file, 1024), check(node_file, 1024, checkout=release)
             print(
@@ -90,8 +105,7 @@ def main(release, parts):
             )
         if "slow-link" in parts:
             print("behind 2 MB/s, with no host lost:")
-            for nodes in (128, 1024):
-                check(node_file, nodes, bytes_per_s=SLOW_LINK_BYTES_PER_S)
+            check(node_file, SLOW_LINK_NODES, bytes_per_s=SLOW_LINK_BYTES_PER_S)
         if "supervisors" in parts:
             real_supervisors(128, Path(folder))
 

@@ -8,6 +8,7 @@ It runs on this checkout's agent and on that of release 0.1, whichever is on the
 
 import argparse
 import asyncio
+import gc
 import json
 import os
 import random
@@ -15,7 +16,7 @@ import re
 import resource
 import sys
 from functools import cache
-from unittest.mock import Mock
+from types import SimpleNamespace
 
 from fabricheck.agent.supervisor import child, command, host
 from fabricheck.model.codec import decode
@@ -231,7 +232,8 @@ def main(node_file, role, port, nodes, share=0, shares=1):
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     with open(node_file) as file:
         MadeUpChild.found = file.read()
-    host.Child, host.Processes = MadeUpChild, Mock
+    host.Child, host.Processes = MadeUpChild, lambda: SimpleNamespace(close=lambda: None)
+    gc.set_threshold(200_000)  # this one process holds the tasks of thousands of nodes
     host.HEARTBEAT_S *= max(1, int(nodes) / 1024)  # two cores cannot send more
     if role == "join":
         asyncio.run(join(int(port), map(name_of, range(1 + int(share), int(nodes), int(shares)))))

@@ -1,11 +1,13 @@
 """How long a verdict takes on this machine, against release 0.1 and against a bare PyTorch script.
 
-    git worktree add /tmp/release a31c01c     # and install its dependencies beside ours
+    git worktree add /tmp/release a31c01c
+    pip install lightkube ruamel.yaml         # which only that release needs
     python benchmarks/time_to_verdict.py /tmp/release
 
 Without a GPU only the default check is timed.
 """
 
+import compileall
 import json
 import os
 import subprocess
@@ -82,6 +84,8 @@ def compare(what, ours, theirs, target, repeats=REPEATS):
 
 
 def main(release):
+    for checkout in (HERE, release):  # as pip does; or one without bytecode would compile itself in each run
+        compileall.compile_dir(checkout / "src", quiet=1)
     if has_gpu_devices():
         compare("quick check of 4 hosts, against a bare all-reduce", quick_check, bare_all_reduce, "under 1")
         compare(
