@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from fabricheck.fabric.domains import Topology
 from fabricheck.locate.search.inventory import seated
 from fabricheck.locate.search.locator import Pair
 from fabricheck.locate.search.network import Endpoint
 from fabricheck.locate.waves import Wave, Waves, Ways
-from fabricheck.model.codec import encode
+from fabricheck.model.codec import Json, encode
 from fabricheck.model.flows import LABELLED_PORTS
 from fabricheck.model.node import ETHERNET, INFINIBAND, Detection, Port
 from fabricheck.model.probes import Means, ProbeRequest
@@ -204,14 +204,14 @@ class AgentProber:
         options = self._run.options
         timeout_s = options.locate.probe_timeout or (_QUICK_TIMEOUT_S if options.quick else _TIMEOUT_S)
         hosts = {end.host for ways in wave.groups for end in ways[0]}
-        measuring_s = _MEASURING_S + _MEASURING_PER_HOST_S * len(hosts)
+        request = encode(ProbeRequest((), self._means, _MEASURING_S + _MEASURING_PER_HOST_S * len(hosts)))
         tasks = tuple(
-            task
-            for group, ways in enumerate(wave.groups)
-            for task in self._tasks(str(group), ways, measuring_s)
+            task for group, ways in enumerate(wave.groups) for task in self._tasks(str(group), ways)
         )
         needs_torch = self._means == "torch"
-        step = Step("probe", name, tasks, stall_s=timeout_s, needs_torch=needs_torch, reads_logs=False)
+        step = Step(
+            "probe", name, tasks, request, stall_s=timeout_s, needs_torch=needs_torch, reads_logs=False
+        )
         results = self._run.step(step, judged=False).tasks
         self.raise_if_cut_off()
         again: dict[Pair, None] = {}
@@ -233,28 +233,27 @@ class AgentProber:
             speeds.pop(pair, None)
         return list(again)
 
-    def _tasks(self, group: str, ways: Ways, measuring_s: float) -> list[Task]:
+    def _tasks(self, group: str, ways: Ways) -> list[Task]:
         tasks = []
-        labels = tuple(self._labels.get(way, 0) for way in ways)
         for rank, end in enumerate(ways[0]):
             station, template = self._stations[end], self._layout[end.host][:1]
-            request = encode(self._request(station, labels, measuring_s))
+            request: Json = {"senders": list(range(len(ways)))}  # the rest is the step's
+            if self.kind == "perftest":
+                request |= self._for_perftest(station, ways)
             defaults = template[0].env_defaults if template else {}
             worker = end.device if self._means in ("tcp", "libnccl") else None
             pins = self._pins(station)
             tasks.append(Task(end.host, rank, 2, group, station.gpu, request, pins, defaults, worker))
         return tasks
 
-    def _request(self, station: _Station, labels: tuple[int, ...], measuring_s: float) -> ProbeRequest:
-        """There is a flow label for each direction."""
-        request = ProbeRequest(tuple(range(len(labels))), self._means, measuring_s, flow_labels=labels)
-        port = station.port
-        if self.kind != "perftest" or not port or not (node := self._detection(station.host)):
-            return request
-        request = replace(request, device=port.device, port=port.port)
-        if port.link_layer != ETHERNET:
-            return request
-        return replace(request, gid=probe_gid(port, node), traffic_class=_setting(node, "NCCL_IB_TC"))
+    def _for_perftest(self, station: _Station, ways: Ways) -> Json:
+        fields: Json = {"flow_labels": [self._labels.get(way, 0) for way in ways]}
+        port, node = station.port, self._detection(station.host)
+        if port and node:
+            fields |= {"device": port.device, "port": port.port}
+            if port.link_layer == ETHERNET:
+                fields |= {"gid": probe_gid(port, node), "traffic_class": _setting(node, "NCCL_IB_TC")}
+        return fields
 
     def _pins(self, station: _Station) -> dict[str, str]:
         if station.gpu is None:
