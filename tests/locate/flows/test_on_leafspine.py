@@ -19,7 +19,7 @@ def locate(bed, *arguments):
 
 
 def test_the_healthy_fabric_passes_with_every_cable_crossed(leafspine):
-    status, problems, report = locate(leafspine)
+    status, problems, report = locate(leafspine, "--env=GLOO_SOCKET_IFNAME=eth0")
     assert (status, problems, report["uncovered"]) == (0, {}, [])
     assert report["evidence"]["locate"]["paths"]["cleared"] == {"switch": 8, "cable": 16}
     assert leafspine.leftovers() == []

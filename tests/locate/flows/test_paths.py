@@ -192,6 +192,14 @@ def ground(fabric, result):
     return Locator(chart(seated(ends, topology), topology, None, pinned))
 
 
+def test_tcp_probes_over_a_healthy_traced_fabric_keep_no_seat_in_it(search):
+    fabric = Ecmp()
+    ends = [Endpoint(host, interface="eth0") for host in fabric.hosts]
+    traced = seated(ends, search(fabric).paths.topology)
+    assert all(end.seat for end in traced)
+    assert Locator(chart(seated(traced, None), None, None)).pairs
+
+
 def test_flow_labels_show_a_cable_at_half_its_rate(search):
     fabric = Ecmp(sets_labels=True)
     locator = ground(fabric, search(fabric, lldp(fabric), "perftest"))
