@@ -39,7 +39,7 @@ def test_the_measured_column_names_the_slow_host(fabricheck, name, column):
     ],
 )
 def test_headers_that_leave_one_measurement(text):
-    assert [one.gb_s for one in read_pairwise(text, "x")] == [10]
+    assert [one.gb_s for one in read_pairwise(text, "x").readings] == [10]
 
 
 @pytest.mark.parametrize(
@@ -49,19 +49,19 @@ def test_an_ambiguous_speed_is_refused_until_it_is_chosen(header):
     text = f"src,dst,{header}\na,b,50,10\n"
     with pytest.raises(InputError, match="--column speed=HEADER"):
         read_pairwise(text, "x")
-    assert read_pairwise(text, "x", [f"speed={header.partition(',')[2]}"])[0].gb_s == 10
+    assert read_pairwise(text, "x", [f"speed={header.partition(',')[2]}"]).readings[0].gb_s == 10
 
 
 def test_chosen_ends_and_adapters_before_hosts():
-    [one] = read_pairwise("left,right,v\na,b,3\n", "x", ["src=right", "dst=1", "speed=V"])
+    [one], _ = read_pairwise("left,right,v\na,b,3\n", "x", ["src=right", "dst=1", "speed=V"])
     assert (one.src, one.dst, one.gb_s) == ("b", "a", 3)
-    [one] = read_pairwise("src_nic,src_host,dst_nic,dst_host,gb_s\nm0,a,m1,b,3\n", "x")
+    [one], _ = read_pairwise("src_nic,src_host,dst_nic,dst_host,gb_s\nm0,a,m1,b,3\n", "x")
     assert (one.src, one.dst) == ("a/m0", "b/m1")
 
 
 @pytest.mark.parametrize("text", [",C,A,B\na,2,,1\nb,3,,\nc,,,\n", "a,b,c\nc,,,\na,,1,2\nb,,,3\n"])
 def test_a_matrix_in_another_order_or_case(text):
-    found = {(one.src, one.dst): one.gb_s for one in read_pairwise(text, "x")}
+    found = {(one.src, one.dst): one.gb_s for one in read_pairwise(text, "x").readings}
     assert found == {("a", "b"): 1, ("a", "c"): 2, ("b", "c"): 3}
 
 
@@ -78,6 +78,27 @@ def test_a_guid_map_goes_by_its_header(text):
     said = []
     assert read_guid_map(text, "map", tell=said.append) == {0xA1: "n1", 0xA2: "n1"}
     assert "hosts from" in said[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "host,guid\nn1,0xa1\nn2,garbage\n",
+        "host,guid\nn1,0xa1\nn2,1.55E+15\n",
+        "# ours\nn1: 0xa1\nn2: 0xa2 0xZZ\n",
+        "host,guid\n\nn2,0xg2\nn1,0xa1\n",
+    ],
+)
+def test_a_row_whose_guid_cannot_be_read_is_reported(text):
+    said = []
+    assert read_guid_map(text, "map", tell=said.append)[0xA1] == "n1"
+    assert "cannot be read in line 3 ('n2" in said[-1]
+
+
+def test_peaks_alone_do_not_pass(fabricheck, tmp_path):
+    (path := tmp_path / "pairs.csv").write_text("src,dst,peak_busbw\na,b,10\nb,c,10\nc,a,10\n")
+    report = json.loads(fabricheck("locate", "--results", path, "--format", "json").stdout)
+    assert [one["id"] for one in report["findings"] if one["level"] == "warn"] == ["locate.peaks-only"]
 
 
 @pytest.mark.parametrize("text", ["rack,box,guid\nr1,n1,0xa1\n", "0,n1,0xa1\n"])

@@ -5,7 +5,7 @@ from fabricheck.model.errors import InputError
 
 
 def rows(text):
-    return [(one.src, one.dst, one.gb_s) for one in read_pairwise(text, "pairs.csv")]
+    return [(one.src, one.dst, one.gb_s) for one in read_pairwise(text, "pairs.csv").readings]
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def test_the_same_results_as_people_write_them(text):
 
 
 def test_adapters_and_settings():
-    [one] = read_pairwise(
+    [one], _ = read_pairwise(
         "file,test,G,src,src_dev,dst,dst_dev,gb_s\nx.log,write,4,a,mlx5_0,b,mlx5_1,3\n", "x"
     )
     assert (one.src, one.dst, one.test) == ("a/mlx5_0", "b/mlx5_1", "test=write G=4")

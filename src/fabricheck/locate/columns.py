@@ -38,6 +38,7 @@ _NOT_MEASURED = re.compile(
     r"util\w*|std\w*|sd|var|variance|cv|delta|diff|loss|units?|ok|pass\w*|status)\b|%"
 )
 _OF_THE_LINK = re.compile(r"\b(link|line|wire|port|nic|hca|pcie)")
+_PEAK = re.compile(r"\b(peak|max|best|burst)")
 _EXTREME = re.compile(r"\b(peak|max|best|burst|min|worst|p ?\d\d\b)")
 
 
@@ -51,6 +52,7 @@ class Columns:
     settings: dict[str, int] = field(default_factory=dict)
     status: int | None = None
     own_unit: int | None = None  # a column that gives each row's unit
+    is_a_peak: bool = False  # the speed is each pair's best, and not its usual one
 
 
 def find_columns(header: Sequence[str], choices: Mapping[str, str]) -> Columns | None:
@@ -92,7 +94,9 @@ def find_columns(header: Sequence[str], choices: Mapping[str, str]) -> Columns |
     if speed is None:
         return None
     columns = Columns(ends, speed, unit_of(header[speed]), "", devices, settings, status, own_unit)
-    return replace(columns, said=_describe(columns, header))
+    return replace(
+        columns, said=_describe(columns, header), is_a_peak=bool(_PEAK.search(_words(header[speed])))
+    )
 
 
 def _describe(columns: Columns, header: Sequence[str]) -> str:

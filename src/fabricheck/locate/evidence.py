@@ -185,6 +185,7 @@ class LocateEvidence:
     fallback: str = ""  # why NCCL was driven through PyTorch
     paths: PathReport | None = None
     starved_hosts: tuple[str, ...] = ()  # they waited for a processor in every probe
+    peaks_only: bool = False  # a campaign gave each pair's best speed, and not its usual one
 
     @property
     def line_gb_s(self) -> float | None:

@@ -11,6 +11,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain, islice
+from typing import NamedTuple
 
 from fabricheck.formats.columns import parse_choices
 from fabricheck.formats.hostlist import expand
@@ -39,9 +40,14 @@ _LEAST_IN_A_MATRIX = 3  # with two hosts, a matrix looks like a list of pairs
 _Rows = list[tuple[int, list[str]]]  # each with its line number
 
 
+class Campaign(NamedTuple):
+    readings: list[Reading]
+    peaks_only: bool
+
+
 def read_pairwise(
     text: str, source: str, choices: Sequence[str] = (), tell: Callable[[str], None] = lambda _: None
-) -> list[Reading]:
+) -> Campaign:
     """One reading a row. `test` joins the columns that make results unlike, such as operation and size.
 
     `choices` are the values of `--column`, and `tell` hears which columns were used.
@@ -72,7 +78,7 @@ def read_pairwise(
     statuses = {_status(row, columns) for _, row in rows}
     if unknown := sorted(filter(_is_unknown_status, statuses)):
         tell(f"{source}: rows with the status {listing(map(repr, unknown)):.200} were judged by their speed.")
-    return readings
+    return Campaign(readings, columns.is_a_peak)
 
 
 def _has_decimal_comma(speeds: list[str], delimiter: str) -> bool:

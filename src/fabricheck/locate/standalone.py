@@ -32,7 +32,7 @@ _ROUND_TIMEOUT_S = 600.0
 def locate_in_results(
     options: CheckOptions, source: Path, columns: Sequence[str] = (), progress: Progress = lambda _: None
 ) -> LocateEvidence:
-    readings = read_pairwise(read_text(source), source_name(source), columns, progress)
+    readings, peaks_only = read_pairwise(read_text(source), source_name(source), columns, progress)
     if hostlist := options.target.hostlist:
         hosts = set(expand(hostlist))
         readings = [one for one in readings if hosts >= {end.partition("/")[0] for end in (one.src, one.dst)}]
@@ -40,6 +40,7 @@ def locate_in_results(
             raise InputError(f"{source_name(source)} has no pair within --nodes {hostlist}")
     least = options.locate.min_slowdown
     found = judge_campaign(readings, LEAST_SLOWDOWN if least is None else least / 100)
+    found = replace(found, peaks_only=peaks_only)
     if options.target.topology:
         found = placed(found, load_topology(options.target.topology))
     if (rate := options.node.expect_rate) and found.typical_gb_s:

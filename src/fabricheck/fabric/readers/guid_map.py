@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import dropwhile
 from typing import Any
 
 from fabricheck.fabric.graph import format_guid
@@ -12,10 +13,12 @@ from fabricheck.fabric.readers.guid_table import ROLES, read_guid_table
 from fabricheck.fabric.readers.node_labels import GUIDS_ANNOTATION, metadata, nodes_in
 from fabricheck.formats.columns import parse_choices
 from fabricheck.model.errors import InputError
+from fabricheck.model.wording import listing
 
 _GUID = re.compile(
     r"(?<![\w.-])(?:0[xX]([0-9a-fA-F]{1,16})|((?:[0-9a-fA-F]{4}:){3}[0-9a-fA-F]{4}|[0-9a-fA-F]{14,16}))(?![\w.-])"
 )
+_BROKEN = re.compile(r"(?<![\w.-])(0[xX]\w*|\d[.,]\d+[eE]\+\d+)")  # a spreadsheet rounds one to 1.55E+15
 _HOST = re.compile(r"[^\s:,;=\"'\[\]-][^\s:,;=\"'\[\]]*")
 _NOT_A_NAME = re.compile(r"\d+|mlx\d_\w+|ib\d+|hfi1_\d+|rack[-_]?\d+")  # a row's number, a device, a rack
 _LINK_LOCAL_PREFIX = "fe80:0000:0000:0000:"
@@ -46,7 +49,24 @@ def read_guid_map(
             f"{source} maps no GUID to a host; it takes lines like `gpu01: 0x155dfffd33ff33`, "
             f"or Kubernetes nodes with the annotation {GUIDS_ANNOTATION}"
         )
+    if nodes is None and (damaged := _damaged_lines(text, is_json=isinstance(document, dict))):
+        tell(f"{source}: a GUID is missing or cannot be read in {listing(damaged, 4)}.")
     return hosts
+
+
+def _damaged_lines(text: str, *, is_json: bool) -> list[str]:
+    """Those with what looks like a broken GUID, or with none in a list where most lines have one."""
+    lines = [line.partition("#")[0].strip() for line in text.replace(_LINK_LOCAL_PREFIX, "").split("\n")]
+    rows = [(number, line) for number, line in enumerate(lines, 1) if re.search(r"\w", line)]
+    header = next((line for _, line in rows), "")
+    rows = list(dropwhile(lambda row: not guids_in(row[1]), rows))
+    is_a_list = not is_json and 2 * sum(bool(guids_in(line)) for _, line in rows) >= len(rows)
+    damaged = {number: line for number, line in enumerate(lines, 1) if _BROKEN.search(_GUID.sub(" ", line))}
+    if is_a_list:
+        damaged |= {
+            n: line for n, line in rows if not (guids_in(line) or line.endswith(":") or line == header)
+        }
+    return [f"line {number} ({line!r:.60})" for number, line in sorted(damaged.items())]
 
 
 def guids_from_nodes(nodes: Iterable[Mapping[str, Any]]) -> dict[int, str]:

@@ -18,6 +18,9 @@ _SLOWER_RAILS = declare(
     "locate.slower-rails", ["warn"], "Some rails are slower than the others in every host"
 )
 _SEPARATE_RAILS = declare("locate.separate-rails", ["warn"], "Some rails cannot reach each other")
+_PEAKS_ONLY = declare(
+    "locate.peaks-only", ["warn"], "A campaign gives peak speeds, which can hide a slow pair"
+)
 
 _NOTABLE_RAIL_SHARE = 0.92  # of the other rails' speed: a smaller difference is allowed for, and not reported
 
@@ -38,6 +41,12 @@ def conditions(found: LocateEvidence) -> Iterator[Finding]:
             f"in every host, these run at as little as {min(slower.values()):.0%} of the other rails' speed; "
             "each adapter was compared within its rail",
             "Check that each probe runs near its adapter (NUMA), then these rails' PCIe links and switches.",
+        )
+    if found.peaks_only:
+        yield _PEAKS_ONLY.warn(
+            "results",
+            "the speeds are peaks, which a pair that stalls or loses packets still reaches now and then",
+            "Record each pair's average, such as perftest's `BW average`, and judge that.",
         )
     if found.planes:
         yield _SEPARATE_RAILS.warn(
