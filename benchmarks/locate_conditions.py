@@ -42,6 +42,7 @@ class Condition:
     numa: bool = False
     planes: bool = False
     shuffled: bool = False
+    by_round: float = 0.3  # the share of the flaps that last for whole rounds
     says: str = ""  # a finding that it must raise
 
 
@@ -57,13 +58,18 @@ CONDITIONS = {
     "quiet, bad cable, no routes": Condition(("cable",), ("topology",), routing=("tables", "each pair")),
     "flapping adapter, 30%": Condition(("adapter 0.3",)),
     "flapping adapter, 60%": Condition(("adapter 0.6",)),
+    "flapping adapter, whole rounds": Condition(("adapter 0.3",), by_round=1),
     "flapping host": Condition(("host 0.3",)),
     "flapping cable, 30%": Condition(("cable 0.3",), ("routes",)),
     "flapping cable, 60%": Condition(("cable 0.6",), ("routes",)),
+    "flapping cable, whole rounds": Condition(("cable 0.3",), ("routes",), by_round=1),
     "adaptive, healthy": replace(ADAPTIVE, routing=("sprayed", "least loaded"), says="locate.routes-ignored"),
     "adaptive, lossy uplink": replace(ADAPTIVE, faults=("lossy uplink",)),
     "adaptive, lossy uplink, counters": replace(ADAPTIVE, faults=("lossy uplink", "counters")),
     "adaptive, half-rate uplink": replace(ADAPTIVE, faults=("half uplink",)),
+    "adaptive, half-rate uplink, counters": replace(ADAPTIVE, faults=("half uplink", "counters")),
+    "adaptive, bad ends": replace(ADAPTIVE, faults=ENDS, routing=("sprayed", "least loaded")),
+    "adaptive, busy, healthy": replace(ADAPTIVE, knowledge=SEEN, load=BUSY.load),
     "busy, healthy": replace(BUSY, knowledge=SEEN, says="locate.busy"),
     "busy, healthy, no topology": replace(BUSY, knowledge=("hosts",)),
     "busy, bad ends": replace(BUSY, faults=ENDS),
@@ -73,6 +79,7 @@ CONDITIONS = {
     "crowded, bad ends": replace(THINNED, faults=ENDS),
     "hashed, healthy": replace(HASHED, routing=("each probe", "each pair")),
     "hashed, uplink at 10%": replace(HASHED, faults=("tenth uplink",)),
+    "hashed, bad ends": replace(HASHED, faults=ENDS, knowledge=ANY),
     "separate rails, healthy": Condition(planes=True, says="locate.separate-rails"),
     "separate rails, swapped": Condition(("swap",), planes=True),
     "whole leaves of bad hosts": Condition(("unit",), SEEN),
@@ -145,6 +152,8 @@ class Trial:
         if condition.numa:
             rails = sorted({adapter.device for adapter in plant.adapters.values()})
             self.simulator.rail_speeds = dict.fromkeys(rails[len(rails) // 2 :], 0.85)
+        if self.simulator.routing == "sprayed":
+            self.simulator.in_equal_parts = rng.random() < 0.3
         for words in condition.faults:
             self.add(*words.split())
 
@@ -169,7 +178,9 @@ class Trial:
                 return
             self.truth.append(part)
             if word != "any" and detail:
-                simulator.flaps[part] = Flap(min(left, 0.6), float(detail), rng.random() < 0.3)
+                simulator.flaps[part] = Flap(
+                    min(left, 0.6), float(detail), rng.random() < self.condition.by_round
+                )
             else:
                 simulator.faults[part] = left
 
@@ -198,6 +209,8 @@ class Trial:
             outcomes.append("false alarm")
         if self.condition.says and [one.id for one in findings].count(self.condition.says) != 1:
             outcomes.append("no warning")
+        if not self.truth and not self.condition.load and found.traffic:
+            outcomes.append("called busy")
         bad_hosts = set(map(self.host_of, self.truth))
         only_ends = len(found.hosts) > 3 and all(map(self.host_of, self.truth))
         if only_ends and {*found.hosts} - {*found.safe_hosts} - bad_hosts:
@@ -223,7 +236,7 @@ class Tally:
     def show(self, name):
         said = ", ".join(f"{number} {outcome}" for outcome, number in sorted(self.outcomes.items()))
         print(
-            f"{name:<34}{len(self.rounds):>6}{median(self.rounds):>7g}{max(self.rounds):>5}  {said}",
+            f"{name:<38}{len(self.rounds):>6}{median(self.rounds):>7g}{max(self.rounds):>5}  {said}",
             flush=True,
         )
 
@@ -240,7 +253,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--verbose", action="store_true", help="describe each trial that fell short")
     arguments = parser.parse_args()
-    print(f"{'':<34}trials rounds most  outcomes")
+    print(f"{'':<38}trials rounds most  outcomes")
     total = Tally()
     for name in CONDITIONS:
         if arguments.words and not any(word in name for word in arguments.words):

@@ -161,7 +161,7 @@ class Load(NamedTuple):
 @dataclass
 class Simulator:
     """`routing` is by the `tables`, by a hash for `each pair` or `each probe`, over the `least loaded`
-    cable, or `sprayed` over all of a leaf's uplinks."""
+    cable, or `sprayed` over all of a leaf's uplinks, as each can take it or else `in_equal_parts`."""
 
     plant: Plant
     faults: dict  # a link's name as the key makes a fault that acts one way only
@@ -172,6 +172,7 @@ class Simulator:
     efficiency: float = 0.93
     routing: str = "tables"
     lossy: bool = False  # a bad cable then holds back every flow that is sprayed over it
+    in_equal_parts: bool = False  # the slowest cable then sets the pace of its pool
     flaps: dict = field(default_factory=dict)  # by part
     load: Load | None = None
     rail_speeds: dict = field(default_factory=dict)  # by device, in every host
@@ -226,7 +227,9 @@ class Simulator:
         return links
 
     def _pool(self, leaf, way):
-        return Link((leaf, way), (), sum(map(self.capacity, self.plant.uplinks[leaf])))
+        rates = [rate for rate in map(self.capacity, self.plant.uplinks[leaf]) if rate]
+        gb_s = len(rates) * min(rates, default=0.0) if self.in_equal_parts else sum(rates)
+        return Link((leaf, way), (), gb_s)
 
     def _limit(self, pair, links, down):
         """What holds one flow back, whatever the others do."""

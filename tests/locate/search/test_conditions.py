@@ -7,11 +7,12 @@ from random import Random
 import pytest
 
 from benchmarks.locate_conditions import CONDITIONS, Trial, world_of
-from benchmarks.locate_simulator import Flap, Simulator
+from benchmarks.locate_simulator import Flap, Load, Simulator
 from benchmarks.locate_trials import World
 from fabricheck.locate.rules import judge_located
 from fabricheck.locate.search.inventory import chart
 from fabricheck.locate.search.locator import Locator
+from fabricheck.locate.search.model import WATCHED_ROUNDS
 from fabricheck.locate.search.network import Endpoint
 from fabricheck.model.criteria import Criteria
 from tests.fabric.fabrics import fat_tree
@@ -38,7 +39,6 @@ def finding(found, id):
         ("flapping adapter, 30%", "hosts", {"named"}),
         ("flapping cable, 60%", "routes", {"named"}),
         ("adaptive, healthy", "routes", set()),
-        ("adaptive, half-rate uplink", "routes", {"not cleared"}),
         ("busy, healthy", "routes", set()),
         ("busy, bad ends", "topology", {"named"}),
         ("slower rails, healthy", "topology", set()),
@@ -61,6 +61,34 @@ def test_a_lossy_uplink_under_adaptive_routing_is_one_group_until_counters_name_
     assert (outcomes, len({part.ends[0].split(":")[0] for part in fault.suspects})) == ({"suspected"}, 1)
     assert "Disable none" in finding(found, "locate.ambiguous").fix
     assert run("adaptive, lossy uplink, counters", "routes", (16, 1, 4, 2, 2))[1] == {"named"}
+
+
+@pytest.mark.parametrize("in_equal_parts", [False, True])
+def test_a_half_rate_uplink_under_adaptive_routing_shows_at_full_load(in_equal_parts):
+    world = world_of((24, 1, 4, 4, 1), False, False)
+    cable = world.plant.parts["cable"][5]
+    found = world.locate({cable: 0.5}, quick=False, routing="sprayed", in_equal_parts=in_equal_parts)
+    [fault] = found.faults
+    assert (len(fault.suspects), cable in map(world.plant.identify, fault.suspects)) == (4, True)
+    assert "under full load" in fault.evidence
+
+
+def test_other_jobs_under_adaptive_routing_make_no_pool_a_suspect():
+    world = world_of((24, 1, 4, 4, 1), False, False)
+    found = world.locate({}, quick=False, routing="sprayed", load=Load(1 / 3, (0.3, 0.7), False, True))
+    assert problems(found) == {"locate.busy"}
+
+
+@pytest.mark.parametrize("knowledge", ["routes", "topology", "hosts"])
+def test_an_adapter_that_first_flaps_in_the_last_watched_round_is_named(knowledge):
+    locator = Locator(world_of((12, 1, 12, 1, 1), False, False).atlas(knowledge))
+
+    def prober(number, pairs):
+        is_down = number >= WATCHED_ROUNDS and (number - WATCHED_ROUNDS) % 3 == 0
+        return [7 if is_down and "gpu0005" in (src.host, dst.host) else 23 for src, dst in pairs]
+
+    locator.run(prober)
+    assert names(locator.evidence().culprits) == ["gpu0005"]
 
 
 def test_swapped_rails_are_named_where_the_topology_shows_separate_planes():

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from fabricheck.locate.search import traffic
 from fabricheck.locate.search.atlas import Atlas
+from fabricheck.locate.search.capacity import Capacity, Shortfall
 from fabricheck.locate.search.explanation import Explanation, Hypothesis
 from fabricheck.locate.search.intermittent import Flapper, Intermittence
 from fabricheck.locate.search.model import WORTH_MORE_ROUNDS
@@ -72,6 +73,18 @@ class Assessment:
         self._located = {pool for fault in self.pool_faults if fault.confirmed for pool in fault.pools}
 
     @cached_property
+    def capacity(self) -> Capacity:
+        behind = (one for fault in self.explanation.faults for one in fault.readings)
+        return Capacity(self.atlas, self.log, self.scale, set(behind))
+
+    @cached_property
+    def shortfalls(self) -> list[Shortfall]:
+        """Of the pools that have no plainer fault."""
+        if self.quick or self.busy:
+            return []
+        return [one for one in self.capacity.shortfalls if one.pools[0] not in self._located]
+
+    @cached_property
     def watched(self) -> Counter[Element]:
         """For each link, the readings in which a fault that comes and goes would have been laid to it."""
         log, explanation, losses = self.log, self.explanation, self.scale.losses
@@ -93,7 +106,7 @@ class Assessment:
         return (
             any(not fault.confirmed for fault in self.faults)
             or any(
-                one.proof > WORTH_MORE_ROUNDS and (one.rivals or not one.confirmed) for one in self.flappers
+                one.promise > WORTH_MORE_ROUNDS and (one.rivals or not one.confirmed) for one in self.flappers
             )
             or any(fault.likely and not fault.confirmed for fault in self.pool_faults)
             or any(len(pair.conclusive) > 1 and not pair.confirmed for pair in self.strays.pairs)

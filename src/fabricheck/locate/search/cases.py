@@ -6,12 +6,14 @@ of suspects. Cases that are one trouble are joined, and error counters may then 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 
 from fabricheck.locate.evidence import label
 from fabricheck.locate.search.assessment import Assessment
+from fabricheck.locate.search.capacity import Shortfall
 from fabricheck.locate.search.explanation import Hypothesis
 from fabricheck.locate.search.intermittent import Flapper
 from fabricheck.locate.search.network import NOWHERE, Element, is_sending, sending
@@ -51,6 +53,7 @@ class Cases:
         cases += [self._intermittent(flapper) for flapper in state.flappers if flapper.confirmed]
         cases = self._group_runs(self._hosts_or_leaves(self._fold_into_owners(self._join_adapters(cases))))
         cases += [self._pooled(fault) for fault in state.pool_faults if fault.confirmed]
+        cases += [_short_of_capacity(one) for one in state.shortfalls if one.confirmed]
         return [self._consult_counters(case) for case in _merge_overlapping(cases)]
 
     def _lasting(self, fault: Hypothesis) -> Case:
@@ -204,6 +207,16 @@ class Cases:
             case.suspects = list(dict.fromkeys(noisy + case.suspects))
             case.remarks.append(f"the first {len(noisy)} count port errors")
         return case
+
+
+def _short_of_capacity(shortfall: Shortfall) -> Case:
+    lack = 1 - math.exp(-shortfall.lack)
+    cables = len(shortfall.pools[0].parts)
+    remark = (
+        f"under full load these uplinks carry {lack:.0%} less than other leaves', "
+        f"which is the rate of {lack * cables:.1f} of the {cables} cables"
+    )
+    return Case(None, [part for pool in shortfall.pools for part in pool.parts], shortfall.readings, [remark])
 
 
 def _are_many(worse: int, wires: int) -> bool:

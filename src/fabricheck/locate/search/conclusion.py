@@ -16,6 +16,7 @@ from fabricheck.locate.evidence import (
     Routing,
     Traffic,
 )
+from fabricheck.locate.search import traffic
 from fabricheck.locate.search.assessment import Assessment
 from fabricheck.locate.search.cases import Case, Cases
 from fabricheck.locate.search.coverage import Coverage, adapter_speeds
@@ -76,7 +77,7 @@ class Conclusion:
                 for probe, speed, number in zip(log.probes, log.speeds, log.round_of, strict=True)
             ),
             routing=self.routing,
-            traffic=self._traffic() if state.busy else None,
+            traffic=self._traffic(),
             slower_rails=tuple((rail, math.exp(-loss)) for rail, loss in scale.handicaps.items()),
             planes=state.planes.apart(),
             least_intermittent=coverage.least_intermittent(),
@@ -161,11 +162,14 @@ class Conclusion:
             return "unsettled"
         return "one-off" if pair.conclusive else "crowded"
 
-    def _traffic(self) -> Traffic:
+    def _traffic(self) -> Traffic | None:
         state, network, log = self.state, self.network, self.log
         if not network.fabric:
-            return Traffic(len(state.strays.readings), len(log.probes))
+            by_others = state.busy and traffic.is_more_than_our_own(state.explanation, state.strays)
+            return Traffic(len(state.strays.readings), len(log.probes)) if by_others else None
         between = sum(probe.is_routed or bool(probe.pools) for probe in log.probes)
+        if not state.busy:
+            return Traffic(len(state.capacity.readings), between) if state.capacity.is_loaded else None
         crossed = {link for one in state.loaded for link in log.probes[one].path if network.is_cable(link)}
         best = {link: self.scale.best(log.through[link]) for link in sorted(crossed)}
         never_well = sorted(

@@ -42,7 +42,7 @@ class Coverage:
 
     def least_intermittent(self) -> dict[PartKind, float]:
         """For each kind of wire, the share of the rounds in which one must be bad for that to show."""
-        if self.state.quick:
+        if self.state.quick or (self.state.crowded and self.state.busy):  # there, only failures stand out
             return {}
         network, watched = self.network, self.state.watched
         rounds: dict[PartKind, list[int]] = {}

@@ -9,7 +9,7 @@ from __future__ import annotations
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
 
@@ -20,24 +20,26 @@ from fabricheck.locate.search.model import (
     LEAST_ROUNDS,
     MOST_READINGS,
     ONE_WAY_ODDS,
+    READINGS_FOR_A_RETEST,
     STILL_SUSPECT,
     WORTH_A_RETEST,
+    WORTH_MORE_ROUNDS,
     Proof,
     bar,
     either,
     if_sometimes,
 )
 from fabricheck.locate.search.network import Element
-from fabricheck.locate.search.probes import ReadingId
-from fabricheck.locate.search.scale import FAILED
-from fabricheck.locate.search.sharing import may_have_shared
+from fabricheck.locate.search.probes import Log, ReadingId
+from fabricheck.locate.search.scale import FAILED, Scale
+from fabricheck.locate.search.sharing import is_an_even_split, may_have_shared
+from fabricheck.model.grouping import grouped
 
 _LEAST_BAD_SHARE = 0.04  # of a part's readings: with fewer, no story beats chance
 _EARLY_ROUNDS = 8  # all parts are still watched in these, so one bad reading needs no retest
 _PARTNERS = 2  # with no topology, a part must be bad with this many, or the fault may lie between them
 _ROUNDS_WITH_EACH = 2
-_ACQUITTING_SHARE = 0.08  # of the readings with one partner: so few bad ones are one-offs
-_ROUNDS_TO_ACQUIT = 9  # good ones with one partner; a fault shows in so many 24 times in 25
+_ROUNDS_TO_ACQUIT = 12  # good ones with one partner; a fault shows in so many 98 times in 100
 
 
 @dataclass(eq=False)
@@ -49,6 +51,7 @@ class Flapper:
     bad: list[ReadingId]
     fit: Proof  # with every reading at full weight; this chooses among parts
     proof: Proof  # with each round's weight limited; this decides on blame
+    promise: Proof  # with a wider limit, and with readings that others may have spoilt; this earns retests
     rivals: list[Element] = field(default_factory=list)  # parts that fit nearly as well
     likely: bool = False  # it is proven but for the margin that FALSE_BLAME asks
     confirmed: bool = False
@@ -109,18 +112,21 @@ class Intermittence:
 
     def _settle(self, chosen: list[Flapper]) -> list[Flapper]:
         """Only the readings that no other suspect can have spoilt count as proof."""
-        crossed = Counter(reading for one in chosen for reading in one.bad)
+        claims = grouped((reading, one) for one in chosen for reading in one.bad)
         kept = []
         for flapper in chosen:
-            doubtful = {reading for reading in flapper.bad if crossed[reading] > 1}
+            others = {other for reading in flapper.bad for other in claims[reading]} - {flapper}
+            doubtful = {one for other in others if self._may_spoil(other, flapper) for one in other.bad}
             if self._crowded:
-                doubtful.update(one for one in flapper.bad if self._may_have_shared(one, flapper))
+                doubtful.update(self._shared(flapper, may_have_shared))
             with_each = self._witnesses(flapper)
-            if any(self._shows_no_fault(readings) for readings in with_each):
+            if any(self._shows_no_fault(flapper, readings) for readings in with_each):
                 continue
             own = self._without(flapper, doubtful)
             flapper.rivals = self._rivals(flapper)
             flapper.proof = own.proof if own else WORTH_A_RETEST
+            if 2 * len(self._shared(flapper, is_an_even_split)) > len(flapper.bad):
+                flapper.promise = flapper.proof
             often = own and len(self._rounds(own.bad)) >= LEAST_ROUNDS
             if own and often and all(self._shows_the_fault(own, readings) for readings in with_each):
                 flapper.likely = own.proof >= math.log(self.network.size)
@@ -128,17 +134,24 @@ class Intermittence:
             kept.append(flapper)
         return kept
 
+    def _may_spoil(self, other: Flapper, flapper: Flapper) -> bool:
+        """A suspect's partner shares its bad readings, but has no claim to them unless it has more."""
+        alone = self._without(other, set(flapper.readings))
+        return other.fit >= flapper.fit or (alone is not None and alone.fit > WORTH_MORE_ROUNDS)
+
     def _without(self, flapper: Flapper, others: AbstractSet[ReadingId]) -> Flapper | None:
         if others.isdisjoint(flapper.readings):
             return flapper
         return self._weigh(flapper.part, [reading for reading in flapper.readings if reading not in others])
 
-    def _may_have_shared(self, reading: ReadingId, flapper: Flapper) -> bool:
-        number = self.log.round_of[reading]
-        own_flows = sum(
-            self.log.round_of[one] == number and bool(self.log.speeds[one]) for one in flapper.bad
-        )
-        return may_have_shared(self.log, self.scale, reading, own_flows)
+    def _shared(
+        self, flapper: Flapper, test: Callable[[Log, Scale, ReadingId, int], bool]
+    ) -> list[ReadingId]:
+        """Its bad readings that flows of other parts may have slowed."""
+        log = self.log
+        slow = [reading for reading in flapper.bad if log.speeds[reading]]
+        own_flows = Counter(log.round_of[reading] for reading in slow)
+        return [one for one in slow if test(log, self.scale, one, own_flows[log.round_of[one]])]
 
     def _rounds(self, readings: Iterable[ReadingId]) -> set[int]:
         return {self.log.round_of[reading] for reading in readings}
@@ -171,13 +184,14 @@ class Intermittence:
             return alone is not None and alone.proof >= bar(1)
         return len(self._rounds({*readings} & {*flapper.bad})) >= _ROUNDS_WITH_EACH
 
-    def _shows_no_fault(self, readings: list[ReadingId]) -> bool:
+    def _shows_no_fault(self, flapper: Flapper, readings: list[ReadingId]) -> bool:
         """Whether so many of these were good that the part cannot be what spoilt the others."""
         losses = self.scale.losses
         good = [reading for reading in readings if losses[reading] < self._least_loss]
         if len(self._rounds(good)) < _ROUNDS_TO_ACQUIT:
             return False
-        return len(readings) - len(good) < _ACQUITTING_SHARE * len(readings)
+        alone = self._weigh(flapper.part, readings)
+        return alone is None or alone.promise < 0
 
     def _rivals(self, flapper: Flapper) -> list[Element]:
         parts = {
@@ -209,11 +223,15 @@ class Intermittence:
                 _Trial(losses[reading] >= least_loss, chance, first_way)
             )
         stories = _stories(list(rounds.values()), has_directions=self.network.is_link(part))
-        most = MOST_READINGS[self.network.kind(part)]
-        limits = [-most * math.log(min(trial.chance for trial in trials)) for trials in rounds.values()]
-        fit = either((share, sum(proofs)) for share, proofs in stories)
-        proof = either((share, sum(map(min, proofs, limits))) for share, proofs in stories)
-        return Flapper(part, readings, bad, fit, proof)
+        weights = [-math.log(min(trial.chance for trial in trials)) for trials in rounds.values()]
+
+        def proof_with(most_readings: float) -> Proof:
+            limits = [most_readings * weight for weight in weights]
+            return either((share, sum(map(min, proofs, limits))) for share, proofs in stories)
+
+        proof = proof_with(MOST_READINGS[self.network.kind(part)])
+        promise = proof if self.scale.is_coarse else proof_with(READINGS_FOR_A_RETEST)
+        return Flapper(part, readings, bad, proof_with(math.inf), proof, promise)
 
 
 @dataclass(slots=True)

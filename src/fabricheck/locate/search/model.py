@@ -36,6 +36,7 @@ STILL_SUSPECT: Proof = math.log(1000)  # how much less likely than the best expl
 
 # How many readings of one round count as proof. A hiccup on one host spoils all its probes of that round.
 MOST_READINGS: dict[PartKind, float] = {"host": 1.25, "adapter": 1.25, "cable": 2, "switch": 2}
+READINGS_FOR_A_RETEST = 2  # a retest frames nobody, so both directions count in full towards one
 
 # A fault that comes and goes is taken to spoil one of these shares of its part's probes, or of its rounds.
 BAD_SHARES = (0.3, 0.6)
@@ -52,7 +53,7 @@ _MORE_EACH_ROUND: Proof = 0.15  # a fault gains several times this in a round; a
 # The rounds of a search.
 USUAL_ROUNDS = 16  # it goes on after these only for a suspect
 MOST_ROUNDS = 48  # a part that is bad in 30% of its rounds is proven by then, 19 times in 20
-WATCHED_ROUNDS = 10  # such a part shows in one of these, 97 times in 100
+WATCHED_ROUNDS = 14  # such a part shows in one of these, 99 times in 100
 
 SMALL_CLUSTER = 8  # hosts: so few mostly share a switch, and cannot crowd it
 

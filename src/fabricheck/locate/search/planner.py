@@ -84,7 +84,7 @@ class Planner:
             round_.most_probes = thin_flows(self.network) - _LEAST_CONTROLS
         self._test_the_fabric()
         self._separate_and_confirm(Pathfinder(round_, self.log, self.suspects, self.explanation.cleared))
-        pairs = screening(round_, self._is_usable)
+        pairs = screening(state, round_, self._is_usable)
         if not pairs:
             self.needed |= repeat_pairs(state, round_)
         self._cover()

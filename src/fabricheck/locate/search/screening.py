@@ -19,6 +19,10 @@ UPLINKS_PER_FLOW = 4  # in a crowd this thin, few flows meet on a link
 # The rounds in which leaves probe their neighbours, and then distant leaves.
 _NEAR_ROUND = 2
 _FAR_ROUND = 3
+# So many rounds with a flow for each uplink show a pool that is short, and so many more prove it.
+_LEAST_FULL_ROUNDS = 2
+_MOST_FULL_ROUNDS = 5
+_LAST_FULL_ROUND = 10
 # A pair that was bad once may start a round up to these; after that it rides along with the rest.
 _LAST_FOR_KNOWN_PAIRS = 2
 LAST_FOR_BLIND_PAIRS = 6
@@ -35,18 +39,19 @@ _LIKELY_FAULT = 3  # sharing gives such a loss about once in twenty times
 EndPair = tuple[EndpointId, EndpointId]
 
 
-def screening(round_: Round, is_usable: Callable[[Link], bool]) -> list[EndPair]:
-    """Flows from leaf to leaf: to the next one, then to one far away."""
+def screening(state: Assessment, round_: Round, is_usable: Callable[[Link], bool]) -> list[EndPair]:
+    """Flows from leaf to leaf: to the next one, then to one far away, then to the others in turn."""
     atlas, number = round_.atlas, round_.number
     if not atlas.network.fabric:
         return _other_neighbours(atlas) if number == _NEAR_ROUND else []
-    if atlas.forwarding or number > _FAR_ROUND:
+    if atlas.forwarding or (number > _FAR_ROUND and not _wants_full_load(state, number)):
         return []
     network, pairs = atlas.network, list[EndPair]()
     for ring in rings_of_leaves(atlas):
         # Halfway round; a ring of three has no far side, and goes backwards.
         far = 2 if len(ring) == 3 else len(ring) // 2
-        for source, target in zip(ring, rotated(ring, 1 if number == _NEAR_ROUND else far), strict=True):
+        steps = {_NEAR_ROUND: 1, _FAR_ROUND: far}.get(number, 1 + (number + 1) % (len(ring) - 1))
+        for source, target in zip(ring, rotated(ring, steps), strict=True):
             # No more flows than uplinks, to adjacent ports: static routing gives those an uplink each.
             width = min(len(network.trunks[source]), len(network.trunks[target]))
             senders = [member for member in network.members[source] if is_usable(sending(member))]
@@ -54,6 +59,17 @@ def screening(round_: Round, is_usable: Callable[[Link], bool]) -> list[EndPair]
             receivers = receivers[:width] if number == _NEAR_ROUND else receivers[-width:]
             pairs += zip(rotated(senders, 1), receivers, strict=False)
     return pairs
+
+
+def _wants_full_load(state: Assessment, number: int) -> bool:
+    """Where flows spread evenly, one for each uplink crosses them all, and shows what they can carry."""
+    if state.quick or state.busy or number > _LAST_FULL_ROUND:
+        return False
+    capacity = state.capacity
+    if not capacity.is_even or capacity.is_loaded:
+        return False
+    in_doubt = any(not one.confirmed or len(one.pools) > 1 for one in state.shortfalls)
+    return capacity.full_rounds < (_MOST_FULL_ROUNDS if in_doubt else _LEAST_FULL_ROUNDS)
 
 
 def rings_of_leaves(atlas: Atlas) -> list[list[Element]]:

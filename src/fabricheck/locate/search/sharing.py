@@ -28,3 +28,13 @@ def may_have_shared(log: Log, scale: Scale, reading: ReadingId, own_flows: int =
         if others > 0 and (others + 1) * share >= _FULL:
             return True
     return False
+
+
+def is_an_even_split(log: Log, scale: Scale, reading: ReadingId, own_flows: int = 1) -> bool:
+    """Whether a flow had just a half, a third or so of a link, beside others that were as slow.
+
+    That is a larger share of its usual speed if its rail is one of the slower.
+    """
+    losses = (scale.losses[reading] + handicap for handicap in (0.0, *scale.handicaps.values()))
+    misfit = min(abs(loss - math.log(max(round(math.exp(loss)), 2))) for loss in losses)
+    return misfit <= scale.slow and may_have_shared(log, scale, reading, own_flows)

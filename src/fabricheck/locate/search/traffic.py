@@ -18,6 +18,7 @@ from fabricheck.locate.search.network import Element, EndpointId, Network
 from fabricheck.locate.search.pooled import PoolFault
 from fabricheck.locate.search.pools import Pool
 from fabricheck.locate.search.scale import FAILED, centre_and_spread
+from fabricheck.locate.search.sharing import is_an_even_split
 from fabricheck.locate.search.strays import Strays
 
 # More slow cables than both this number and this share are traffic.
@@ -47,6 +48,7 @@ _CROWDED_SHARE = 0.15  # of the flows between adapters that can run well, with n
 _LEAST_CROWDED = 6  # readings
 _LEAST_BUSY_PAIRS = 3  # one bad cable seldom lies between so many neighbours
 _BUSY_PAIRS_SHARE = 0.005  # of the adapters: in a large fabric, some pairs have many one-offs
+_UNEVEN_SHARE = 0.25  # of the slow flows: some of ours get what a slower one leaves of a link
 _OFTEN_SLOW = 4  # readings of one pair
 _THIN_FLOWS = 16
 _THIN_ONE_IN = 8  # adapters
@@ -160,6 +162,14 @@ def is_crowded(explanation: Explanation) -> bool:
     able = [scale.losses[one] for one in first if cleared.issuperset(log.probes[one].adapter_links)]
     slow = sum(loss > scale.clearly_bad for loss in able)
     return slow >= _LEAST_CROWDED and slow > _CROWDED_SHARE * len(able)
+
+
+def is_more_than_our_own(explanation: Explanation, strays: Strays) -> bool:
+    """With no topology: whether slow flows often fit no link that was split evenly among our own."""
+    log, scale = explanation.log, explanation.scale
+    slow = [reading for reading in strays.readings if log.speeds[reading]]
+    others = sum(not is_an_even_split(log, scale, reading) for reading in slow)
+    return others >= max(_LEAST_CROWDED, _UNEVEN_SHARE * len(slow))
 
 
 def paths_are_busy(

@@ -29,6 +29,7 @@ _SMALL_CLUSTER_ROUNDS = 8
 
 _LAG = 2  # a few parts that are short of so many readings are not worth another round
 _LEAST_CABLE_READINGS = 6  # each way; a leaf with few hosts cannot cross all its uplinks in a round
+_LAST_BETWEEN_LEAVES = 10  # the round; flows over unknown cables do not watch their adapters
 _LAST_ON_BUSY_CABLES = 5  # the round; after it, adapters are watched where other traffic cannot reach
 _ROUNDS_TO_SEPARATE = 8  # suspects that were bad together so often will stay so
 _NEIGHBOURS = 2  # with no topology, a suspect takes turns with so many partners
@@ -56,7 +57,7 @@ class Watch:
             self.round.random.shuffle(flappers)
             del flappers[1 + len(self.network.endpoints) // _CROWDED_ONE_IN :]
         finder = Pathfinder(self.round, self.log, self.suspects, self.state.explanation.cleared)
-        before = len(self.round.probes)
+        retested = False
         for flapper in sorted(flappers, key=lambda one: not self.network.is_link(one.part)):
             for part in self._parts(flapper):
                 links = links_to_test(self.round, part, self.network.elements_of(part))
@@ -65,7 +66,8 @@ class Watch:
                         self._with_a_neighbour(endpoint_of(link))
                     if not finder.place(link, clean=True):
                         finder.place(link, clean=False)
-        return len(self.round.probes) > before
+                    retested |= link in self.round.busy  # also by a probe that was planned earlier
+        return retested
 
     def _parts(self, flapper: Flapper) -> list[Element]:
         return [flapper.part, *flapper.rivals]
@@ -79,7 +81,7 @@ class Watch:
             )
             return bool(flapper.rivals) and not twins and len(rounds) < most
         last = USUAL_ROUNDS if self._rounds == WATCHED_ROUNDS else self._rounds
-        return self.round.number <= last or flapper.proof > worth_another_round(self.log.rounds)
+        return self.round.number <= last or flapper.promise > worth_another_round(self.log.rounds)
 
     def _with_a_neighbour(self, end: EndpointId) -> None:
         """Those with which it ran well most often, or else the nearest by name."""
@@ -121,7 +123,7 @@ class Watch:
             ends = [end for end in range(len(self.network.endpoints)) if self._is_clear(end)]
             thinning.keep_and_reshuffle(self.state, self.round, ends)
         else:
-            if not self.atlas.forwarding and number <= self._rounds:
+            if not self.atlas.forwarding and number <= min(self._rounds, _LAST_BETWEEN_LEAVES):
                 self._between_leaves(0)
             elif self.atlas.forwarding and (not self.state.busy or number <= _LAST_ON_BUSY_CABLES):
                 self._over_cables()
