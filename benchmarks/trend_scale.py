@@ -3,8 +3,8 @@
     python benchmarks/trend_scale.py [RUNS [NODES]]
 
 The runs are made up, with 1% of noise and one reading in a hundred at 60%. Ten adapters slow down and ten
-gather errors. They need 9 GB in the temporary folder. One fresh process reads and judges them, and draws
-all three formats. Times are CPU seconds; memory is that process's peak.
+gather errors. One fresh process reads and judges them, and draws all three formats.
+Times are CPU seconds; memory is that process's peak.
 """
 
 import contextlib
@@ -53,7 +53,8 @@ def main(days=365, nodes=1024):
 
     run, generator = quick_run(nodes), random.Random(0)
     names = [f"{one['host']}/{one['device']}" for one in run["evidence"]["locate"]["adapters"]]
-    onsets = {name: generator.randrange(days // 3, days - 5) for name in generator.sample(names, 2 * PLANTED)}
+    planted = generator.sample(names[: 128 * 8], 2 * PLANTED)  # where `store` can set errors
+    onsets = {name: generator.randrange(days // 3, days - 5) for name in planted}
     slowing, failing = dict(list(onsets.items())[:PLANTED]), dict(list(onsets.items())[PLANTED:])
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
+from fabricheck.agent.wire import compress, unsqueeze
 from fabricheck.locate.evidence import AdapterSpeed, LocateEvidence
 from fabricheck.model.counters import CONGESTION, ERRORS, FLAPS, LOSSES
 from fabricheck.model.preflight import Health
@@ -27,15 +28,19 @@ def quick_run(hosts):
 
 
 def store(folder, run, day, speed=lambda name: 48, errors=None, name=None):
-    """Changes `run`. `errors` has the totals of symbol errors, by adapter."""
+    """Changes `run`. `errors` has totals of symbol errors, by adapter of the first 128 hosts."""
     evidence = run["evidence"]
     run["started"], evidence["plan"]["run_id"] = (FIRST_DAY + timedelta(day)).isoformat(), f"day{day}"
     for one in evidence["locate"]["adapters"]:
         one["gb_s"] = speed(f"{one['host']}/{one['device']}")
-    for adapter, total in (errors or {}).items():
-        host, device = adapter.split("/")
-        for moment in ("hosts", "after"):
-            evidence["preflight"][moment][host]["health"]["counters"][f"{device}:1"]["symbol_error"] = total
+    for moment in ("hosts", "after") if errors else ():
+        packed = [part for part in run.get("packed_evidence", ()) if part["path"] == ["preflight", moment]]
+        hosts = unsqueeze(packed[0]["pieces"][0]) if packed else evidence["preflight"][moment]
+        for adapter, total in errors.items():
+            host, device = adapter.split("/")
+            hosts[host]["health"]["counters"][f"{device}:1"]["symbol_error"] = total
+        if packed:
+            packed[0]["pieces"][0] = compress(json.dumps(hosts), 1)
     directory = folder / (name or f"day{day}")
     directory.mkdir(parents=True)
     (directory / "report.json").write_text(json.dumps(run))
