@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import suppress
 
 import pytest
@@ -70,12 +71,16 @@ def logs(tmp_path_factory):
         for case in REAL_LOGS:
             with open(folder / f"{case}.log", "ab") as log:
                 children += launch(case, folder, log)
+        give_up = time.monotonic() + 100
         for child in children:
-            child.wait(timeout=100)
+            with suppress(
+                subprocess.TimeoutExpired
+            ):  # a rank may outlive its peers for good, as real ones do
+                child.wait(timeout=max(give_up - time.monotonic(), 0))
     finally:
         for child in children:
             with suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGTERM if child.poll() is None else 0)
+                os.killpg(child.pid, signal.SIGKILL if child.poll() is None else 0)
         if out := os.environ.get("OUT"):
             shutil.copytree(folder, os.path.join(out, "explain-logs"), dirs_exist_ok=True)
     return folder

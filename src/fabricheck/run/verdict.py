@@ -134,6 +134,9 @@ def _scope(evidence: Evidence, tested: list[str], ground: dict[str, bool]) -> st
         where = f"{ranks} on {where}" + (f" over {transport}" if transport else "")
     done = f"tested {', '.join(tested)} with {where}." if tested else "no suite ran to its end."
     lacking = [name for name in ("GPU", "network") if not ground[name.lower()]]
+    if evidence.quick and evidence.on_gpu and tested:  # their health was read, and they carried the probes
+        lacking = [name for name in lacking if name != "GPU"]
+        done += " No benchmark was run."
     return done + (f" No {' or '.join(lacking)} was tested." if lacking else "")
 
 

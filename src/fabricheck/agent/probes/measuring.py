@@ -80,9 +80,10 @@ def _send(line: Line, sender: int, long_enough_s: float, measuring_s: float) -> 
         return time.perf_counter() - start
 
     size = BLOCK_BYTES
-    while trial(size) < long_enough_s or trial(size) < long_enough_s:  # one stall must not end the ramp
+    # One stall must not end the ramp, so a size is tried twice.
+    while trial(size) < long_enough_s or (seconds := trial(size)) < long_enough_s:
         size *= 2
-    times: list[float] = []
+    times = [seconds]
     while len(times) < _LEAST_TRIALS or sum(times) < measuring_s:
         times.append(trial(size))
     line.tell(sender, 0)
