@@ -8,7 +8,7 @@ import io
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, cast
@@ -33,12 +33,14 @@ def read_text(source: str | Path, *, limit: int = DEFAULT_LIMIT) -> str:
 
 
 def stream_text(source: str | Path, *, limit: int | None = None) -> Iterator[str]:
-    """Blocks of whole lines, unzipped and decoded, with `\\n` line ends and no colour codes.
+    """Blocks of whole lines, unzipped and decoded, with `\\n` line ends and no colour codes."""
+    return decode_blocks(read_blocks(source, limit))
 
-    A line longer than a mebibyte is passed on in pieces, so that memory stays bounded.
-    """
+
+def decode_blocks(blocks: Iterable[bytes]) -> Iterator[str]:
+    """A line longer than a mebibyte is passed on in pieces, so that memory stays bounded."""
     decoder, rest = None, ""
-    for block in _read_blocks(source, limit):
+    for block in blocks:
         decoder = decoder or codecs.getincrementaldecoder(sniff_encoding(block))("replace")
         text = rest + decoder.decode(block)
         cut = text.rfind("\n") + 1 or text.rfind("\r", 0, -1) + 1  # a last \r may be half of \r\n
@@ -53,7 +55,7 @@ def stream_text(source: str | Path, *, limit: int | None = None) -> Iterator[str
 
 def read_bytes(source: str | Path, *, limit: int = DEFAULT_LIMIT) -> bytes:
     """The bytes of a file or of standard input, unzipped if they are gzip."""
-    return b"".join(_read_blocks(source, limit))
+    return b"".join(read_blocks(source, limit))
 
 
 def sniff_encoding(start: bytes) -> str:
@@ -80,7 +82,7 @@ def clean(text: str) -> str:
     return text
 
 
-def _read_blocks(source: str | Path, limit: int | None) -> Iterator[bytes]:
+def read_blocks(source: str | Path, limit: int | None = None) -> Iterator[bytes]:
     name, total = source_name(source), 0
     try:
         with ExitStack() as stack:
