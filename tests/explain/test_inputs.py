@@ -169,12 +169,23 @@ def test_a_rack_that_is_slower_than_its_adapters_is_judged_by_them(tmp_path):
     assert explained(tmp_path, text, expect_rate=400).verdict == "fail"
 
 
-@pytest.mark.parametrize(("gpu", "healthy"), [("NVIDIA H800", 175), ("NVIDIA L40S", 19)])
+@pytest.mark.parametrize(
+    ("gpu", "healthy"),
+    [
+        ("NVIDIA H800", 175),
+        *((f"NVIDIA {gpu}", 19) for gpu in ("L40S", "H100 NVL", "H200 NVL", "A40", "A10G")),
+    ],
+)
 def test_gpus_with_a_narrow_way_between_them_are_held_to_that(tmp_path, gpu, healthy):
     for busbw, verdict in ((healthy, "pass"), (healthy / 2, "fail")):
         assert (
             explained(tmp_path, table(busbw=busbw).replace("H100", gpu), expect_rate=400).verdict == verdict
         )
+
+
+@pytest.mark.parametrize("gpu", ["NVIDIA A100-SXM4-80GB", "NVIDIA H200", "NVIDIA GH200 480GB"])
+def test_gpus_with_like_names_are_not_taken_for_pcie_cards(tmp_path, gpu):
+    assert explained(tmp_path, table(busbw=19).replace("H100", gpu), expect_rate=400).verdict == "fail"
 
 
 def test_spliced_and_torn_logs_never_crash_it(tmp_path):

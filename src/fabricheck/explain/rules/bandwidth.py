@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -43,9 +44,11 @@ _MOE = NoLine("MoE kernels are bound by latency, so they are not held to a line 
 _RACK_GPUS = ("GB200", "GB300")
 _FASTEST_ADAPTER_GBIT_S = 800  # of those racks, one for each GPU
 _SPARK_GBIT_S = 200  # what its two PCIe links carry together, through either port or both
+# The bridges of NVL cards and of the A40 join only two or four of a host's GPUs.
+_PCIE_GPUS = r"PCI[eE]|RTX|\b(?:L40|L20|H[12]00 NVL|(?:A40|A30|A10G?|L4|T4)\b)"
 _NARROW_WAYS = {
-    ("PCIe", "PCIE", "L40", "L20", "RTX"): Bottleneck("a ring over PCIe between such GPUs", 20),
-    ("H800", "A800"): Bottleneck("a ring over the reduced NVLink of such GPUs", 180),
+    _PCIE_GPUS: Bottleneck("a ring over PCIe between such GPUs", 20),
+    r"H800|A800": Bottleneck("a ring over the reduced NVLink of such GPUs", 180),
 }
 _MUCH_LARGER = 2  # times the bytes: a dense exchange this large should never be the quicker one
 
@@ -103,7 +106,7 @@ def judge_logged_bandwidth(
 
 def _way_between_gpus(gpu: str, line: LineRate) -> Bottleneck | None:
     """A ring also goes from GPU to GPU. A log does not measure that way, but the model tells its kind."""
-    ways = (way for words, way in _NARROW_WAYS.items() if any(word in gpu for word in words))
+    ways = (way for models, way in _NARROW_WAYS.items() if re.search(models, gpu))
     return next((way for way in ways if way.gb_s < line.gb_s), None)
 
 
