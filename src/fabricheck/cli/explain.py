@@ -36,7 +36,7 @@ def command(files: tuple[str, ...], output_format: str, strict: bool, **values: 
     """Say why a job failed, hung or is slow, from its logs and dumps or from the running job.
 
     Reads NCCL's and PyTorch's logs, flight-recorder dumps, saved RAS answers, benchmark output and kernel
-    logs. A FILE may be a folder, gzip, or - for standard input.
+    logs. A FILE may be a folder, gzip, tar or zip, or - for standard input.
 
     \b
     Examples:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from contextlib import ExitStack
 from pathlib import Path
 
 from fabricheck.explain.flight.files import sort_files
 from fabricheck.explain.flight.rules.job import Witnesses
 from fabricheck.explain.flight.run import inquire
+from fabricheck.explain.inputs import Input, Inputs, is_run_directory
 from fabricheck.explain.logs import Logs
 from fabricheck.explain.model import ExplainOptions, Explanation, LoggedError
 from fabricheck.explain.perftest import TOOL as PERFTEST
 from fabricheck.explain.rules.adapters import judge_adapters
 from fabricheck.explain.rules.bandwidth import host_count, judge_logged_bandwidth
+from fabricheck.explain.rules.folders import job_folders
 from fabricheck.explain.rules.jobs import (
     hang_advice,
     host_uses,
@@ -24,11 +25,11 @@ from fabricheck.explain.rules.jobs import (
     without_outlived_signs,
 )
 from fabricheck.explain.rules.perftest import BANDWIDTH, judge_perftest
-from fabricheck.formats.text import source_name, stream_text
 from fabricheck.model.errors import InputError
 from fabricheck.model.findings import SERIOUS, Finding, counted, declare, ignoring, worst_first
+from fabricheck.model.grouping import grouped
 from fabricheck.model.options import validate
-from fabricheck.model.wording import count, listing, natural
+from fabricheck.model.wording import count, listing
 from fabricheck.nccl.benchmark_logs import BenchmarkLog
 from fabricheck.nccl.evidence import NcclProcess
 from fabricheck.nccl.rules.cautions import KERNEL_QUIET, kernel_logs
@@ -52,13 +53,9 @@ _INCONCLUSIVE = declare(
 )
 
 _MAYBE_HARMLESS = (UNFAMILIAR.id, PLUGIN_FAILED.id, VERBS_MISMATCH.id, "nccl.host-setting")
-# These lie beside logs, and hold the words of errors that they could print.
-_PROGRAMS = (".py", ".sh", ".sbatch", ".slurm", ".c", ".cc", ".cpp", ".cu", ".h")
-_MOST_FILES = 200_000
-_MOST_UNDECODABLE = 0.05  # of the characters of a file that is still taken for text
 _WHAT_IS_READ = (
     "Give a job's whole output, best with NCCL's INFO lines, or that of nccl-tests, pplx-kernels, perftest "
-    "or dmesg, as text or gzip."
+    "or dmesg, as text, gzip, tar or zip."
 )
 
 
@@ -67,94 +64,84 @@ def explain(
 ) -> Explanation:
     options = options or ExplainOptions()
     validate(options)
-    logs, files = Logs(), _expand(paths)
-    recorded = sort_files(files)
-    not_logs = set(recorded.paths)
-    findings = [
-        f for path, listed in files.items() if path not in not_logs for f in _read(logs, path, listed)
-    ]
-    findings += _unrecognised(paths, files, logs.recognised | not_logs)
+    with ExitStack() as stack:
+        return _explain(Inputs(paths, stack), options, seen)
+
+
+def _explain(inputs: Inputs, options: ExplainOptions, seen: Witnesses | None) -> Explanation:
+    logs = Logs()
+    recorded = sort_files({file.name: file.path for file in inputs.files if not file.begun})
+    findings = [f for file in inputs.files if file.name not in recorded.paths for f in _read(logs, file)]
+    recognised = logs.recognised | recorded.paths.keys()
+    names = [file.name for file in inputs.files if file.name in recognised]
+    findings += _unrecognised(inputs, recognised)
     processes = logs.processes()
-    tables: dict[str, list[BenchmarkLog]] = {}
-    for log in logs.benchmarks:
-        tables.setdefault(log.start.source, []).append(log)
-    jobs = [without_outlived_signs(job, _tables_of(job, tables)) for job in split_jobs(processes)]
-    findings += chain.from_iterable(_judge_job(job, _tables_of(job, tables), options) for job in jobs)
+    tables = grouped((log.start.source, log) for log in logs.benchmarks)
+    jobs: list[list[NcclProcess]] = []
+    culprits: set[int] = set()
+    dumps = answers = 0
+    for folder, own in ({"": names} if seen else job_folders(names, processes, recorded.dumps)).items():
+        files = set(own)
+        present = [process for process in processes if not folder or process.source in files]
+        found = [without_outlived_signs(job, _tables_of(job, tables)) for job in split_jobs(present)]
+        logged = [f for job in found for f in _judge_job(job, _tables_of(job, tables), options)]
+        inquiry = inquire(recorded.among(files), present, logged, seen)
+        findings += (_in_folder(finding, folder) for finding in inquiry.before(logged))
+        jobs += found
+        culprits.update(inquiry.culprits)
+        dumps, answers = dumps + inquiry.dumps, answers + inquiry.answers
     findings += _judge_benchmarks(logs.benchmarks, jobs, options)
-    inquiry = inquire(recorded, processes, findings, seen)
-    findings = inquiry.before(findings)
     findings += _gaps(counted(ignoring(findings, options.criteria.ignore)), processes, logs, options)
     return Explanation(
         findings=tuple(worst_first(dict.fromkeys(findings))),
-        scope=inquiry.widen(_scope(logs, jobs, findings)),
-        files=tuple(name for name in map(source_name, files) if name in logs.recognised or name in not_logs),
+        scope=_scope(logs, jobs, findings, dumps, answers),
+        files=tuple(names),
         hosts=tuple(host_uses(processes)),
         errors=tuple(error for job in jobs for error in _errors(job)),
         benchmarks=tuple(logs.benchmarks),
-        culprit_ranks=inquiry.culprits,
+        culprit_ranks=tuple(sorted(culprits)),
     )
 
 
-def _expand(paths: Sequence[str | Path]) -> dict[str, bool]:
-    """Each file once, with whether it was named or only found in a folder."""
-    files: dict[str, tuple[str, bool]] = {}
-    for path in map(str, paths):
-        if path != "-" and not os.path.exists(path):
-            raise InputError(f"cannot read {path}: No such file or directory")
-        is_folder = path != "-" and os.path.isdir(path)
-        for file in _files_in(path) if is_folder else [path]:
-            files.setdefault(os.path.realpath(file), (file, not is_folder))
-            if len(files) > _MOST_FILES:
-                raise InputError(
-                    f"{path} holds more than {_MOST_FILES:,} files; name the logs or their folder"
-                )
-    return dict(files.values())
+def _in_folder(finding: Finding, folder: str) -> Finding:
+    """Of several jobs, each has a rank 1."""
+    return (
+        finding if finding.subject.startswith(folder) else finding.but(subject=f"{folder}: {finding.subject}")
+    )
 
 
-def _files_in(top: str) -> Iterator[str]:
-    for folder, folders, names in os.walk(top):
-        folders[:] = sorted((name for name in folders if not name.startswith(".")), key=natural)
-        if "plan.json" in names and "logs" in folders:  # a run directory, whose reports quote its logs
-            folders[:], names = ["logs"], []
-        paths = (os.path.join(folder, name) for name in sorted(names, key=natural))
-        yield from filter(os.path.isfile, paths)
-
-
-def _read(logs: Logs, path: str, listed: bool) -> Iterator[Finding]:
-    name = source_name(path)
-    if not listed and path.endswith(_PROGRAMS):
-        return
+def _read(logs: Logs, file: Input) -> Iterator[Finding]:
     try:
-        logs.read(stream_text(path) if listed else _unless_binary(stream_text(path)), name)
+        logs.read(file.text(), file.name)
     except InputError as error:
-        if listed and name not in logs.recognised:
+        if file.listed and file.name not in logs.recognised:
             raise
-        yield _UNREADABLE.unknown(name, f"was not read to its end: {error}", "Copy it again.")
+        reason = str(error).replace(file.path, file.name) if file.path != "-" else error
+        yield _UNREADABLE.unknown(file.name, f"was not read to its end: {reason}", "Copy it again.")
 
 
-def _unless_binary(blocks: Iterator[str]) -> Iterator[str]:
-    """Checkpoints and core dumps lie beside logs, and are large."""
-    first = next(blocks, "")
-    if first.count("\ufffd") <= _MOST_UNDECODABLE * len(first):
-        yield first
-        yield from blocks
-
-
-def _unrecognised(
-    paths: Sequence[str | Path], files: dict[str, bool], recognised: set[str]
-) -> Iterator[Finding]:
-    barren = [
-        source_name(path) for path, listed in files.items() if listed and source_name(path) not in recognised
-    ]
+def _unrecognised(inputs: Inputs, recognised: set[str]) -> Iterator[Finding]:
+    for name, reason in inputs.broken.items():
+        fix = "Copy it again, or unpack it yourself."
+        yield _UNREADABLE.unknown(name, f"was not unpacked to its end: {reason}", fix)
+    barren = [file.name for file in inputs.files if file.listed and file.name not in recognised]
     homes = {parent for name in recognised for parent in Path(name).resolve().parents}
-    barren += [str(path) for path in paths if os.path.isdir(path) and Path(path).resolve() not in homes]
-    for name in barren:
+    barren += [name for name in inputs.containers if Path(name).resolve() not in homes]
+    for name in (name for name in barren if name not in inputs.broken):
         message = "holds nothing from NCCL, PyTorch, a benchmark or the kernel that can be judged"
-        yield _UNRECOGNISED.unknown(name, message, _WHAT_IS_READ)
-    passed_over = [path for path, listed in files.items() if not listed and path not in recognised]
+        fix = (
+            "It is a saved run, which `fabricheck report` shows." if is_run_directory(name) else _WHAT_IS_READ
+        )
+        yield _UNRECOGNISED.unknown(name, message, fix)
+    passed_over = [file.name for file in inputs.files if not file.listed and file.name not in recognised]
     if passed_over and recognised:
-        message = f"nothing recognisable in {listing(passed_over, 4)}"
+        message = f"not taken for a job's output: {listing(passed_over, 4)}"
         yield _UNRECOGNISED.skip(count(len(passed_over), "file"), message)
+    if inputs.left_packed:
+        message = f"too large or nested too deep to be unpacked unasked: {listing(inputs.left_packed, 4)}"
+        yield _UNRECOGNISED.skip(
+            count(len(inputs.left_packed), "archive"), message, "Name any that holds logs."
+        )
 
 
 def _tables_of(job: Sequence[NcclProcess], by_source: dict[str, list[BenchmarkLog]]) -> list[BenchmarkLog]:
@@ -246,7 +233,9 @@ def _errors(job: Sequence[NcclProcess]) -> Iterator[LoggedError]:
             yield LoggedError(symptom.kind, first, process.host, process.rank, symptom.count, symptom.quote)
 
 
-def _scope(logs: Logs, jobs: list[list[NcclProcess]], findings: Sequence[Finding]) -> str:
+def _scope(
+    logs: Logs, jobs: list[list[NcclProcess]], findings: Sequence[Finding], dumps: int, answers: int
+) -> str:
     hosts = {process.host for job in jobs for process in job if process.host}
     hosts |= {host for log in logs.benchmarks for host in log.hosts or ()}
     parts = [
@@ -259,7 +248,10 @@ def _scope(logs: Logs, jobs: list[list[NcclProcess]], findings: Sequence[Finding
         f.id in (LINE_RATE.id, MINIMUM.id, BANDWIDTH.id) and f.level not in ("unknown", "skip")
         for f in findings
     )
-    read = f"explained {count(len(logs.recognised), 'log')}" + (f" ({found})" if found else "")
+    kinds = ((dumps, "flight-recorder dump"), (answers, "RAS answer"), (len(logs.recognised), "log"))
+    files = [count(number, noun) for number, noun in kinds if number] or ["0 logs"]
+    read = "explained " + " and ".join(filter(None, (", ".join(files[:-1]), files[-1])))
+    read += f" ({found})" if found else ""
     if logs.recognised and not judged:
         return f"{read}. The network's speed was not judged."
     return f"{read}."

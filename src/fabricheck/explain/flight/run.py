@@ -16,11 +16,12 @@ from fabricheck.explain.flight.rules.ras import UNRESPONSIVE, global_ranks, judg
 from fabricheck.explain.flight.rules.stragglers import judge_pace
 from fabricheck.explain.flight.rules.waits import outdated
 from fabricheck.explain.flight.rules.witnesses import absent_by_logs, from_logs, identify
+from fabricheck.explain.rules.jobs import STARTED
 from fabricheck.formats.text import read_text
 from fabricheck.model.errors import InputError
 from fabricheck.model.findings import Finding, Level, declare
 from fabricheck.model.grouping import grouped
-from fabricheck.model.wording import count, listing
+from fabricheck.model.wording import count
 from fabricheck.nccl.evidence import NcclProcess
 from fabricheck.nccl.rules.blame import TIMEOUTS
 
@@ -45,25 +46,21 @@ RECORD_IT = "Start the job with `fabricheck exec --flight-recorder DIR`, where D
 class Inquiry:
     findings: tuple[Finding, ...] = ()
     culprits: tuple[int, ...] = ()
-    scope: str = ""  # what was read
+    dumps: int = 0  # how many were read
+    answers: int = 0
 
     def before(self, from_logs: Sequence[Finding]) -> list[Finding]:
         """A time-out is logged by those who waited, so its subject gives way to the rank they waited for."""
         cause = next((f for f in self.findings if f.level == "fail"), None)
         echoes = [_echo(f, cause) if cause and f.id in TIMEOUTS else f for f in from_logs]
-        return [*self.findings, *echoes]
-
-    def widen(self, scope: str) -> str:
-        """The sentence on what was explained, with what was read here."""
-        if not self.scope:
-            return scope
-        rest = scope.removeprefix("explained ")
-        return f"explained {self.scope}." if rest.startswith("0 ") else f"explained {self.scope} and {rest}"
+        # A good start is no news beside a rank that hangs or is slow.
+        return [*self.findings, *(f for f in echoes if not (self.culprits and f.id == STARTED.id))]
 
 
 def _echo(timeout: Finding, cause: Finding) -> Finding:
     headline_and_quote = "\n".join(timeout.message.split("\n")[:2])
-    return timeout.but(subject=cause.subject, message=headline_and_quote, fix=f"See {cause.id}.")
+    message = f"as a result, {headline_and_quote.removeprefix('first error: ')}"
+    return timeout.but(subject=cause.subject, message=message, fix=f"See {cause.id}.")
 
 
 def inquire(
@@ -72,8 +69,9 @@ def inquire(
     """`logged` is what the logs alone led to. `seen` is what a visit to the job's nodes showed."""
     if not found.paths:
         return Inquiry(culprits=tuple(absent_by_logs(processes, logged)))
-    answers, unreadable = _read_answers(found.answers)
-    dumps = read_dumps(found.dumps)
+    answers, unreadable = _read_answers(found)
+    dumps = read_dumps({found.paths[name]: rank for name, rank in found.dumps.items()})
+    dumps = [replace(dump, source=name) for dump, name in zip(dumps, found.dumps, strict=True)]
     nameless = [*found.nameless, *(dump.source for dump in dumps if _is_misnamed(dump))]
     dumps = [dump for dump in dumps if not _is_misnamed(dump)]
     unreadable += [(path, _NAMELESS) for path in nameless]
@@ -90,15 +88,10 @@ def inquire(
         more = f" ({count(len(unreadable), 'file')} cannot be used)" if len(unreadable) > _MOST_LISTED else ""
         fix = "Rename it." if problem == _NAMELESS else "Copy it again."
         findings.append(_UNREADABLE.at("skip" if solved else "unknown", path, problem + more, fix))
-    parts = [(len(dumps), "flight-recorder dump"), (len(answers), "RAS answer")]
     culprits = sorted({rank for one in blamed for rank in one.culprits})
     if not any(finding.level == "fail" for finding in findings):
         culprits = culprits or absent_by_logs(processes, logged)
-    return Inquiry(
-        findings=tuple(findings),
-        culprits=tuple(culprits),
-        scope=listing(count(number, noun) for number, noun in parts if number),
-    )
+    return Inquiry(tuple(findings), tuple(culprits), len(dumps), len(answers))
 
 
 def _is_misnamed(dump: Dump) -> bool:
@@ -107,13 +100,13 @@ def _is_misnamed(dump: Dump) -> bool:
     return listed != "[]" and dump.rank > listed.count(",")
 
 
-def _read_answers(paths: Sequence[str]) -> tuple[list[RasAnswer], list[tuple[str, str]]]:
+def _read_answers(found: Found) -> tuple[list[RasAnswer], list[tuple[str, str]]]:
     answers, unreadable = [], []
-    for path in paths:
+    for name in found.answers:
         try:
-            answers += read_answers(read_text(path, limit=LARGEST_ANSWER), path)
+            answers += read_answers(read_text(found.paths[name], limit=LARGEST_ANSWER), name)
         except InputError as error:
-            unreadable.append((path, f"cannot be read as an answer of RAS: {error}"))
+            unreadable.append((name, f"cannot be read as an answer of RAS: {error}"))
     return answers, unreadable
 
 
@@ -184,7 +177,7 @@ def _judge(job: Job) -> Iterator[Blamed]:
     yield from blamed
     culprits = {rank for one in blamed for rank in one.culprits}
     if lacking := [rank for rank in job.missing if rank not in culprits]:
-        message = f"left no usable dump, of {count(job.size, 'rank')}"
+        message = f"left no usable dump; the job has {count(job.size, 'rank')}"
         fix = "Each host writes only its own ranks' dumps: collect them all."
         level: Level = "skip" if culprits or job.witnesses.moving else "unknown"
         yield Blamed(_INCOMPLETE.at(level, job.witnesses.labels(lacking), message, fix))

@@ -61,7 +61,7 @@ def _of(job: FoundJob, paths: list[str]) -> list[str]:
             written = os.path.getmtime(path)
             if job.began <= written and (job.ended is None or written <= job.ended + _CLOCK_SLACK_S):
                 timely.append(path)
-    return list(sort_files(timely).dumps)
+    return list(sort_files({path: path for path in timely}).dumps)
 
 
 def _walk(top: str, depth: int) -> Iterator[str]:

@@ -19,7 +19,7 @@ from fabricheck.nccl.symptoms import ERRORS, causes
 from fabricheck.nccl.symptoms.endings import UNEXPLAINED
 from fabricheck.nccl.symptoms.entry import Cause
 
-_STARTED = declare("nccl.started", ["pass"], "The ranks finished NCCL's start-up and logged no error")
+STARTED = declare("nccl.started", ["pass"], "The ranks finished NCCL's start-up and logged no error")
 _INIT_UNFINISHED = declare(
     "nccl.init-unfinished",
     ["unknown"],
@@ -37,7 +37,7 @@ def split_jobs(processes: Sequence[NcclProcess]) -> list[list[NcclProcess]]:
     """Processes are taken for one job, unless two communicators that share nobody both have some rank."""
     jobs: list[list[NcclProcess]] = []
     taken: list[set[int]] = []
-    for group in _by_communicator(processes):
+    for group in by_communicator(processes):
         ranks = {rank for process in group for rank in process.ranks}
         if taken and not ranks & taken[-1]:
             jobs[-1] += group
@@ -48,7 +48,7 @@ def split_jobs(processes: Sequence[NcclProcess]) -> list[list[NcclProcess]]:
     return jobs
 
 
-def _by_communicator(processes: Sequence[NcclProcess]) -> list[list[NcclProcess]]:
+def by_communicator(processes: Sequence[NcclProcess]) -> list[list[NcclProcess]]:
     parents: dict[str, str] = {}
 
     def root(name: str) -> str:
@@ -164,10 +164,10 @@ def judge_start(processes: Sequence[NcclProcess]) -> Iterator[Finding]:
         )
     elif started:
         part = f"{len(seen):,} of {count(world, 'rank')} (the others' logs are not here)" if absent else ""
-        yield _STARTED.ok(
+        yield STARTED.ok(
             named_hosts(started),
             f"{part or count(len(seen), 'rank')} finished NCCL's start-up and logged no error; "
-            "a later hang would show only once a watchdog timed out",
+            "a slow rank, or a hang that has not timed out, shows only in flight-recorder dumps",
         )
 
 

@@ -86,6 +86,18 @@ def blame(alike: list[Sighted], processes: Sequence[NcclProcess], addresses: Add
     return Blame(part, f"Every such error involves {part}, with {count(others, 'other host')}.")
 
 
+def only_witnesses(kind: str, processes: Sequence[NcclProcess]) -> str:
+    """A caution for an error that ranks log about another one, if that one's log may be missing."""
+    if kind not in (*TIMEOUTS, "nccl.peer-lost", "gloo.peer-lost"):
+        return ""
+    logged = {rank for process in processes for rank in process.ranks or [process.rank] if rank is not None}
+    world = max(process.nranks or 0 for process in processes)
+    caution = "A rank logs this about another, so the fault is probably not its own."
+    if len(logged) < world:
+        return f"{caution} Only {len(logged):,} of {world:,} ranks are in these logs."
+    return caution if not world and len(logged) <= 1 else ""
+
+
 def rank_labels(ranks: Sequence[int], processes: Sequence[NcclProcess]) -> list[str]:
     """Each rank with its host. Launchers number a host's ranks in a row, so neighbours place a silent one."""
     hosts = {rank: p.host for p in processes for rank in p.ranks or [p.rank] if p.host and rank is not None}

@@ -11,7 +11,7 @@ from fabricheck.model.findings import Finding, Level
 from fabricheck.model.wording import count, listing, natural
 from fabricheck.nccl.evidence import NcclProcess, Symptom
 from fabricheck.nccl.rules.advice import advise
-from fabricheck.nccl.rules.blame import TIMEOUTS, Addresses, Sighted, blame
+from fabricheck.nccl.rules.blame import TIMEOUTS, Addresses, Sighted, blame, only_witnesses
 from fabricheck.nccl.rules.clues import likely_causes
 from fabricheck.nccl.symptoms import ERRORS
 from fabricheck.nccl.symptoms.endings import UNEXPLAINED, UNFAMILIAR
@@ -106,6 +106,7 @@ def first_errors(
     for index, (kind, alike) in enumerate(kinds.items()):
         error, symptom = _entry(kind), alike[0].symptom
         subject, reason = blame(alike, processes, addresses)
+        reason = reason or only_witnesses(kind, processes)
         lines = [_headline(alike), str(symptom.quote), reason, *_context(alike[0], processes)]
         if index == 0:
             lines += _leads(story)

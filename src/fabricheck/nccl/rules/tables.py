@@ -43,7 +43,8 @@ _COLLAPSE_SHARE, _COLLAPSE_BYTES = 0.5, 64 * 2**20
 
 
 def subject_of(log: BenchmarkLog) -> str:
-    return f"{log.op} at {log.start.source}:{log.start.line}"
+    test = "the test" if log.op == "unknown" else log.op
+    return f"{test} at {log.start.source}:{log.start.line}"
 
 
 def judge_completion(

@@ -152,13 +152,12 @@ def _silent(job: Job, waits: Sequence[Wait], named: set[int], old: set[int]) -> 
     if old.issuperset(suspects) and not job.witnesses.stalled:
         yield snapshots(job, old)
     elif len(suspects) > len(job.dumps) or job.witnesses.waiting.issuperset(suspects):
-        message = f"{waiters}. Without the dumps of {job.witnesses.labels(suspects)} it is open for whom"
+        message = f"{waiters}. For whom is unknown without the dumps of {job.witnesses.labels(suspects)}"
         yield Blamed(_NO_DUMP.unknown(count(len(suspects), "rank"), message, _DUMP_AGAIN))
     else:
         story = f"left no usable dump, which points at a dead or frozen process: {waiters}"
-        yield _blame(
-            job, _NO_DUMP, suspects, story, f"{FIND_THE_DEAD} If its dump was only left out, add it."
-        )
+        doubt = "" if gone.issuperset(suspects) else " If its dump was only left out, add it."
+        yield _blame(job, _NO_DUMP, suspects, story, FIND_THE_DEAD + doubt)
 
 
 def _narrowed(ranks: list[int], *likelier: Iterable[int]) -> list[int]:
