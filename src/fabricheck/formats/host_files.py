@@ -13,6 +13,9 @@ from fabricheck.model.errors import InputError
 
 _LIMIT = 64 * 2**20
 _YAML = re.compile(r"^\s*(?:hosts|children):(?:\s|$)|\A\s*\{|^- ", re.MULTILINE)
+_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
+_TOTAL = re.compile(r"(?i)(?:grand |sub)?total:?")
+_MOST_TITLE_ROWS = 10
 _SECTION = re.compile(r"\[([A-Za-z_][\w.-]*)(?::(\w+))?\]")
 _RANK = re.compile(r"rank\s+\d+\s*=\s*(\S+)")  # a line of Open MPI's rank file
 _SETTING = re.compile(r"""(?<![\w.-])[\w.-]+ ?= ?(?:"[^"]*"|'[^']*'|\S*)""")
@@ -34,6 +37,7 @@ def read_hosts(hostlist: str) -> list[str]:
 
 
 def hosts_in(text: str, source: str) -> list[str]:
+    text = _FENCE.sub("", text)
     if _YAML.search(text):
         from fabricheck.formats.yaml_reader import read_yaml
 
@@ -41,10 +45,13 @@ def hosts_in(text: str, source: str) -> list[str]:
         if not words:
             raise InputError(f"{source} is YAML or JSON, but not an Ansible inventory with hosts")
     else:
-        lines = [" ".join(line.partition("#")[0].split()) for line in text.split("\n")]
-        lines = [line for line in lines if line.strip(",;") and not line.startswith(";")]
-        words = _in_column(lines, source) if _has_header(lines) else list(_in_lines(lines))
-    return expand(" ".join(_as_hostlist(word, source) for word in words))
+        lines = [line.partition("#")[0].strip(" ") for line in text.split("\n")]
+        lines = [line for line in lines if line.strip(",;|:-= \t") and not line.lstrip().startswith(";")]
+        at = _header_at(lines)
+        words = list(_in_lines(lines)) if at is None else _in_column(lines[at], lines[at + 1 :], source)
+    hosts = expand(" ".join(_as_hostlist(word, source) for word in words))
+    _refuse_other_columns(hosts, source)
+    return hosts
 
 
 def _in_inventory(group: Any) -> Iterator[str]:
@@ -61,7 +68,7 @@ def _in_inventory(group: Any) -> Iterator[str]:
 
 def _in_lines(lines: list[str]) -> Iterator[str]:
     lists_hosts = True  # Ansible's [group:vars] and [group:children] do not
-    for line in lines:
+    for line in (" ".join(line.split()) for line in lines):
         if section := _SECTION.fullmatch(line):
             lists_hosts = section[2] in (None, "hosts")
         elif rank := _RANK.match(line):
@@ -72,26 +79,49 @@ def _in_lines(lines: list[str]) -> Iterator[str]:
             yield from words[:1] if has_slots else words
 
 
-def _cells(line: str) -> list[str]:
-    return [
-        cell.strip('" ') for cell in re.split(r"[,;](?![^\[]*\])" if re.search("[,;]", line) else " ", line)
-    ]
+def _delimiter(header: str) -> str:
+    return next((mark for mark in "|;,\t" if mark in header), " ")
 
 
-def _has_header(lines: list[str]) -> bool:
-    return len(lines) > 1 and any(cell.lower().replace("_", "") in _HOST_HEADERS for cell in _cells(lines[0]))
+def _cells(line: str, delimiter: str) -> list[str]:
+    """A delimiter within quotes, or within the brackets of a host list, is part of its cell."""
+    if delimiter == " ":
+        return line.split()
+    cell = rf"""(?:^|[{delimiter}])((?:"[^"]*"|\[[\d,-]{{1,999}}\]|[^{delimiter}])*)"""
+    return [found.strip('" \t') for found in re.findall(cell, " " + line)]
 
 
-def _in_column(lines: list[str], source: str) -> list[str]:
+def _host_columns(header: str) -> list[int]:
+    cells = _cells(header, _delimiter(header))
+    return [index for index, cell in enumerate(cells) if re.sub('[_ "]', "", cell.lower()) in _HOST_HEADERS]
+
+
+def _header_at(lines: list[str]) -> int | None:
+    """Titles may come first. Alone on a later line, `node` or `nodes` is a host or a group of Ansible's."""
+    for at, line in reversed(list(enumerate(lines[: _MOST_TITLE_ROWS + 1]))):
+        in_table = _delimiter(line) != " " or "hostname" in header_key(line)
+        if _host_columns(line) and (in_table or (at == 0 and len(lines) > 1)):
+            return at
+    return None
+
+
+def _in_column(header: str, lines: list[str], source: str) -> list[str]:
     """The hosts of a table, such as a spreadsheet's or that of `kubectl get nodes`."""
-    header = _cells(lines[0])
-    columns = [index for index, cell in enumerate(header) if header_key(cell) in _HOST_HEADERS]
-    if len(header) == 1:
-        return list(_in_lines(lines[1:]))
-    rows = [_cells(line) for line in lines[1:]]
+    delimiter, columns = _delimiter(header), _host_columns(header)
+    if len(_cells(header, delimiter)) == 1:
+        return list(_in_lines(lines))
+    rows = [_cells(line, delimiter) for line in lines]
+    rows = [row for row in rows if not _TOTAL.fullmatch(row[0])]
     if len(columns) > 1 or any(len(row) <= columns[0] for row in rows):
         raise InputError(f"{source} is a table without one clear column of hosts; keep only that column")
     return [row[columns[0]] for row in rows if row[columns[0]]]
+
+
+def _refuse_other_columns(hosts: list[str], source: str) -> None:
+    """Bare numbers among names are counts or row numbers, from a table that does not name its hosts."""
+    numbers = [host for host in hosts if host.isdecimal()]
+    if 0 < len(numbers) < len(hosts):
+        raise InputError(f"{source}: {numbers[0]!r:.60} is not a host. In a table, head their column `host`")
 
 
 def _as_hostlist(word: str, source: str) -> str:
