@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import median_high
 
 from fabricheck.fabric.domains import Topology
 from fabricheck.locate.search.inventory import seated
@@ -128,6 +129,21 @@ class AgentProber:
     def starved_hosts(self) -> tuple[str, ...]:
         """Those that never had the processor time that a probe needs."""
         return tuple(host for host in self._layout if host in self._starved and host not in self._fed)
+
+    @property
+    def link_gbit_s(self) -> float:
+        """The usual speed of the interfaces that TCP probes use. Of two it is the faster, as the other may
+        have come up too slow. 0 if it is unknown, or if the probes cross no such link."""
+        if self.kind not in ("tcp", "gloo") or self._run.evidence.plan.one_machine:
+            return 0.0
+        speeds = [
+            interface.speed_gbit_s
+            for end in self._stations
+            if (node := self._detection(end.host))
+            for interface in node.interfaces
+            if interface.name == end.interface and interface.speed_gbit_s
+        ]
+        return median_high(speeds) if speeds else 0.0
 
     def raise_if_cut_off(self) -> None:
         """After a step. Probes that were cut off have not failed."""

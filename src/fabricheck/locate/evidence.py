@@ -8,6 +8,9 @@ from typing import Literal
 from fabricheck.model.codec import Json
 
 SIMULATED = "simulation"  # the probe, and the runner, of `demo`
+# TCP is not held to the line rate, but a working link gives it far more than this share.
+_LEAST_SHARE_OF_LINK = 0.05
+_ONE_STREAM_GBIT_S = 10.0  # one stream cannot be expected to fill a faster link
 
 PartKind = Literal["host", "adapter", "switch", "cable"]
 Symptom = Literal["failed", "slow"]
@@ -186,6 +189,13 @@ class LocateEvidence:
     paths: PathReport | None = None
     starved_hosts: tuple[str, ...] = ()  # they waited for a processor in every probe
     peaks_only: bool = False  # a campaign gave each pair's best speed, and not its usual one
+    link_gbit_s: float = 0.0  # of the interfaces that TCP probes used; 0 if unknown
+
+    @property
+    def is_below_floor(self) -> bool:
+        """Even the good pairs are too slow for a working link, so they cannot vouch for each other."""
+        floor_gbit_s = _LEAST_SHARE_OF_LINK * min(self.link_gbit_s, _ONE_STREAM_GBIT_S)
+        return self.typical_gb_s is not None and 8 * self.typical_gb_s < floor_gbit_s
 
     @property
     def line_gb_s(self) -> float | None:

@@ -78,7 +78,9 @@ def _search(run: Run, prober: AgentProber, earlier: LocateEvidence | None) -> No
         found = replace(found, notes=(*found.notes, *prober.notes))
         latencies_us = {end.name: round(value, 1) for end, value in prober.latencies_us.items()}
         found = replace(found, latencies_us=latencies_us, fallback=prober.fallback)
-        found = replace(found, starved_hosts=prober.starved_hosts)
+        found = replace(found, starved_hosts=prober.starved_hosts, link_gbit_s=prober.link_gbit_s)
+        if found.is_below_floor:
+            found = replace(found, safe_hosts=(), cleared={})
         found = with_paths(found, paths) if paths else found
         run.record(locate=_after(earlier, found) if earlier else found)
 

@@ -28,4 +28,6 @@ def typical_pair(found: LocateEvidence | None) -> str:
     latency_us = figure(median(found.latencies_us.values()))
     speed = f"{figure(found.typical_gb_s)} GB/s over {found.probe}"
     pair = "A healthy pair" if len(found.hosts) > 2 else "The one pair"  # which has no peer to vouch for it
+    if found.is_below_floor and len(found.hosts) > 2:
+        pair = "A typical pair"
     return f"{pair} runs at {speed}, with {latency_us} µs of latency."

@@ -115,6 +115,7 @@ class Interface:
     default_route: int | None = None  # 0 for the best default route, 1 for the next, ...
     host_only: bool = False  # loopback, or a bridge for containers or virtual machines
     physical: bool = False
+    speed_gbit_s: float = 0.0  # 0 if unknown, as on some virtual adapters
 
     @property
     def addressed(self) -> bool:

@@ -55,6 +55,7 @@ def read_interfaces(root: str, ports: Sequence[Port] = ()) -> list[Interface]:
             default_route=defaults.index(name) if name in defaults else None,
             host_only=name not in defaults and _is_host_only(folder, name),
             physical=os.path.exists(f"{folder}/{name}/device") or os.path.isdir(f"{folder}/{name}/bonding"),
+            speed_gbit_s=max(sysfs.number(f"{folder}/{name}/speed") or 0, 0) / 1000,
         )
         for name in names
     ]

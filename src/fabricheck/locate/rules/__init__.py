@@ -47,6 +47,11 @@ NO_STANDARD = declare(
     ["skip", "unknown"],
     "No line rate is known; `unknown` if there is no other pair to compare with either",
 )
+_BELOW_FLOOR = declare(
+    "locate.below-floor",
+    ["unknown"],
+    "Over TCP, even the good pairs reach under 5% of their link's speed, or of 10 Gb/s if that is less",
+)
 _UNCONFIRMED = declare(
     "locate.unconfirmed", ["unknown"], "Parts or pairs were bad, but not often enough to be blamed"
 )
@@ -264,13 +269,27 @@ def _standard(found: LocateEvidence, criteria: Criteria) -> Iterator[Finding]:
         return
     fix = "Give the adapters' rate to --expect-rate."
     message = "no line rate is known, so a fabric that is slow everywhere would not show"
-    if found.probe in ("tcp", "gloo"):  # TCP is not held to the adapters' rate
+    if found.is_below_floor:
+        yield _below_floor(found)
+    elif found.probe in ("tcp", "gloo"):  # TCP is not held to the adapters' rate
         yield NO_STANDARD.skip("fabric", message)
     elif len({frozenset((reading.src, reading.dst)) for reading in found.readings}) > 1:
         yield NO_STANDARD.skip("fabric", message, fix)
     else:
         alone = f"the one pair ran at {found.typical_gb_s:.3g} GB/s, with no peer and no line rate to compare"
         yield NO_STANDARD.unknown("fabric", alone, fix)
+
+
+def _below_floor(found: LocateEvidence) -> Finding:
+    hosts = sorted({end for one in found.readings if one.gb_s for end in (one.src, one.dst)})
+    speed = f"{8 * (found.typical_gb_s or 0):.3g} Gb/s on a link of {found.link_gbit_s:g} Gb/s"
+    if len(hosts) == 2:
+        message = f"the one pair ran at only {speed}, and either host may be the cause"
+        fix = "Add a third host, which tells the two apart."
+    else:
+        message = f"even the good pairs ran at only {speed}"
+        fix = "Look at what they share: a switch, a rate limit, or busy processors. Or add a healthy host."
+    return _BELOW_FLOOR.unknown(compress(hosts), message, fix).on(*hosts)
 
 
 def _coverage(found: LocateEvidence, criteria: Criteria) -> Iterator[Finding]:
