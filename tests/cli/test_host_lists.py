@@ -6,6 +6,8 @@ from dataclasses import replace
 import pytest
 
 from fabricheck.model.criteria import Criteria
+from fabricheck.model.plan import Plan
+from fabricheck.report.terminal import plan_text
 from tests import runs
 
 
@@ -31,8 +33,8 @@ def test_need_decides_the_exit_status_and_the_lists_are_written(fabricheck, save
 
 def test_the_terminal_ends_with_the_culprit_and_the_safe_count(fabricheck, saved):
     *_, failed, unproved, safe, _, verdict = fabricheck("report", saved).stdout.splitlines()
-    assert failed.startswith("Failed: gpu0002: gpu0002/mlx5_3: this adapter is slow")
-    assert unproved == "Not proved: gpu0009: was not tested: drained: new fan"
+    assert failed.startswith("Failed: gpu0002/mlx5_3: this adapter is slow")
+    assert unproved == "Not tested: gpu0009: drained: new fan"
     assert safe == "Safe to use (3 of 5 hosts): gpu[0000-0001,0003]"
     assert verdict.startswith("FAIL: 3 of 5 hosts are safe; at fault: adapter gpu0002/mlx5_3.")
 
@@ -67,7 +69,9 @@ def test_a_fix_does_not_advise_the_probes_that_have_run():
     [
         (["--safe-hosts=/nowhere/safe"], "cannot write"),
         (["--safe-hosts=x", "--bad-hosts=./x"], "the same file"),
-        (["--need=2"], "raise --nodes"),
+        (["--need=2"], "the run's 1 host; raise --nodes, here or in the batch script"),
+        (["--nodes=all"], "--nodes all needs a cluster"),
+        (["--nodes=idle", "--quick"], "--nodes idle needs a cluster"),
         (["--drain"], "needs --on slurm"),
         (["--on=slurm", "--put-back"], "needs --nodes"),
         (["--on=slurm", "--put-back", "--nodes=all", "--from-run=old"], "needs a new test"),
@@ -87,3 +91,20 @@ def test_no_earlier_list_outlives_a_run(fabricheck, tmp_path, monkeypatch, argum
     (safe := tmp_path / "safe").write_text("n1\n")
     result = fabricheck("check", "--on=slurm", "--nodes=all", argument, "--safe-hosts", safe)
     assert (result.exit_code, safe.read_text()) == (status, left)
+
+
+def test_bad_hosts_are_listed_in_order_and_long_reasons_end_on_a_word(fabricheck, tmp_path):
+    found = runs.evidence(2)
+    plan = replace(found.plan, unavailable={"n10": "busy", "n9": "waiting " * 30})
+    saved = runs.saved(runs.judged(replace(found, plan=plan)), tmp_path / "run")
+    printed = fabricheck("check", "--from-run", saved, "--bad-hosts", tmp_path / "bad").stdout
+    assert (tmp_path / "bad").read_text() == "n9\nn10\n" and " waiting ...\n" in printed
+
+
+def test_the_first_line_names_the_hosts_that_are_left_out():
+    plan = Plan("id", "slurm", 3, 60, hosts=("n1", "n2", "n3"), unavailable={"n4": "down"})
+    assert plan_text(plan, whole=False) == "Run id on slurm, with 3 nodes: n[1-3] (not available: n4)"
+
+
+def test_the_short_help_has_what_a_first_run_on_slurm_needs(fabricheck):
+    assert {"--python", "--cpu", "--put-back"} <= set(fabricheck("check", "-h").stdout.split())

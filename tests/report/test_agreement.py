@@ -148,3 +148,26 @@ def test_a_host_that_left_is_not_odd_for_lacking_the_settings_of_ranks():
         if row.fact.name == "NCCL_ALGO"
     ]
     assert row.groups == [("Ring", ["gpu0000", "gpu0002", "gpu0003"])]
+
+
+def test_a_host_that_left_before_the_node_checks_does_not_lack_their_settings():
+    found = runs.evidence(3)
+    checked = {
+        name: replace(host, detection=replace(host.detection, env={"NCCL_SOCKET_IFNAME": "eth0"}))
+        for name, host in found.preflight.hosts.items()
+        if name != "gpu0002"
+    }
+    found = replace(found, preflight=replace(found.preflight, hosts=checked), set_aside=("gpu0002",))
+    (row,) = (row for row in tally(found) if row.fact.name == "NCCL_SOCKET_IFNAME")
+    assert row.groups == [("eth0", ["gpu0000", "gpu0001"])]
+
+
+@pytest.mark.parametrize("form", ["table", "markdown", "html"])
+def test_a_missing_pytorch_is_one_thing_to_do(fabricheck, tmp_path, form):
+    done = dict.fromkeys(("suites", "begun", "finished"), ("environment", "collectives"))
+    found = runs.evidence(3, environment=EnvironmentEvidence(), **done)
+    broken = replace(found.hosts[2], torch=None, torch_error="ImportError")
+    report = runs.judged(replace(found, hosts=(*found.hosts[:2], broken)))
+    assert {"run.no-torch", "environment.torch"} <= {finding.id for finding in report.findings}
+    page = fabricheck("report", runs.saved(report, tmp_path / "run"), "--format", form).stdout
+    assert "environment.torch" in page and "run.no-torch" not in page

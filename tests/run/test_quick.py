@@ -11,6 +11,7 @@ import pytest
 from fabricheck.locate.evidence import LocateEvidence, Reading
 from fabricheck.locate.suite import judge
 from fabricheck.model.criteria import Criteria
+from fabricheck.report.summary import safe_list_caveats
 from tests import runs
 from tests.support import ids
 
@@ -93,3 +94,26 @@ def test_pytorch_stands_in_for_a_library_that_does_not_load(fabricheck, tmp_path
     (tmp_path / "torch/lib/libnccl.so.2").write_text("not a library")
     located = quick(fabricheck, tmp_path, "--env", f"PYTHONPATH={tmp_path}")["evidence"]["locate"]
     assert "libnccl.so.2" in located["fallback"] and located["errors"] == []
+
+
+def test_hosts_that_were_not_probed_are_told_why():
+    hindered = judged_quickly(2, LocateEvidence("nccl", hosts=("gpu0000", "gpu0001"), obstacle="no GPU"))
+    assert hindered.host_verdicts["gpu0000"].reason == "the pair probes could not run: no GPU"
+
+
+@pytest.mark.parametrize(("without", "blamed"), [(1, ("gpu0002",)), (3, ())])
+def test_a_host_without_gpu_devices_is_named_though_nothing_asked_pytorch(without, blamed):
+    found = judged_quickly(3).evidence
+    bare = [replace(host, torch=None, nccl=None, gpus=()) for host in found.hosts[-without:]]
+    found = replace(found, hosts=(*found.hosts[:-without], *bare), plan=replace(found.plan, gpus_per_node=8))
+    (finding,) = (one for one in runs.judged(found).findings if one.id == "run.missing-gpus")
+    assert finding.hosts == blamed and "--cpu" in finding.fix and "switch" not in finding.fix
+    assert "run.missing-gpus" not in ids(runs.judged(replace(found, cpu_requested=True)).findings)
+
+
+def test_its_safe_list_says_that_pytorch_was_not_checked():
+    assert "PyTorch" in safe_list_caveats(judged_quickly(1))[0] and not safe_list_caveats(runs.report())
+
+
+def test_a_lone_suite_is_called_one():
+    assert runs.report().scope.startswith("tested the collectives suite with 16 GPU ranks")

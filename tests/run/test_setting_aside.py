@@ -93,7 +93,8 @@ def test_an_error_that_follows_the_rank_is_held_against_no_host(check):
 def test_a_fault_of_every_host_is_said_once(check):
     report = check(*["no-torch"] * 3)
     [finding] = [finding for finding in report.findings if finding.id == "run.no-torch"]
-    assert (finding.subject, finding.hosts) == ("node[0-2]", ()) and "the image" in finding.fix
+    assert (finding.subject, finding.hosts) == ("node[0-2]", ())
+    assert finding.fix.startswith("Every host fails alike. Name a --python")
     assert verdicts(report) == ["unknown"] * 3
     assert report.host_verdicts["node0"].reason == finding.message.partition("\n")[0]
 

@@ -27,8 +27,8 @@ from fabricheck.suites.options import CheckOptions
 from fabricheck.suites.training.options import TrainingOptions
 
 _COMMON = (
-    "--on --nodes --image --quick --suite --require-rdma --topology --need --safe-hosts --drain "
-    "--partition --namespace --out --format --dry-run"
+    "--on --nodes --image --python --cpu --quick --suite --require-rdma --topology --need --safe-hosts "
+    "--drain --put-back --partition --namespace --out --format --dry-run"
 )
 
 

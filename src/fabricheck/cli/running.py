@@ -25,6 +25,7 @@ from fabricheck.cli.progress import RunProgress
 from fabricheck.model.codec import document, encode, field_types
 from fabricheck.model.errors import CannotTell, InputError
 from fabricheck.model.grouping import grouped
+from fabricheck.model.wording import count
 from fabricheck.run.options import DrainOptions, HostListOptions
 from fabricheck.schedulers.kubernetes.options import KubernetesOptions
 from fabricheck.schedulers.slurm.options import SlurmOptions
@@ -90,6 +91,13 @@ def refuse_options_of_other_runners(on: str) -> None:
             raise InputError(f"{option.opts[0]} needs --on {' or '.join(takers[option.section])}")
 
 
+def _refuse_all_nodes_of_nowhere(target: Target) -> None:
+    """`--nodes all` without `--on` would test the login node, and pass."""
+    is_default = click.get_current_context().get_parameter_source("on") is ParameterSource.DEFAULT
+    if target.selection and is_default:
+        raise InputError(f"--nodes {target.selection} needs a cluster: add --on slurm or --on kubernetes")
+
+
 def carry_out(
     options: CheckOptions,
     values: Mapping[str, Any],
@@ -106,6 +114,7 @@ def carry_out(
     lists = build(HostListOptions, values)
     refuse_lists(lists)
     refuse_options_of_other_runners(options.target.on)
+    _refuse_all_nodes_of_nowhere(options.target)
     run_progress, typed = RunProgress(verbose=values["verbose"]), shlex.join(["fabricheck", *sys.argv[1:]])
     try:
         planned = PlannedRun(
@@ -116,7 +125,10 @@ def carry_out(
             withdraw_safe_list(lists)
         raise
     if lists.need and lists.need > planned.plan.nodes + len(planned.plan.unavailable):
-        raise InputError(f"--need {lists.need} is more than the run's {planned.plan.nodes}; raise --nodes")
+        raise InputError(
+            f"--need {lists.need} is more than the run's {count(planned.plan.nodes, 'host')}; "
+            "raise --nodes, here or in the batch script"
+        )
     as_json = values["output_format"] == "json"
     if values["dry_run"] and as_json:
         print_json({**document([], plan=encode(planned.plan)), "verdict": "unknown"})

@@ -75,7 +75,10 @@ def not_cleared(evidence: Evidence, findings: Sequence[Finding]) -> list[str]:
 
 def _untested(evidence: Evidence, findings: Sequence[Finding]) -> dict[str, str]:
     was_cut_short = bool(evidence.faults) and "locate" in evidence.unfinished
-    reasons = dict.fromkeys(not_cleared(evidence, findings), _CUT_SHORT if was_cut_short else NOT_CLEARED)
+    reason = _CUT_SHORT if was_cut_short else NOT_CLEARED
+    if (found := evidence.locate) and found.obstacle and not found.readings:
+        reason = f"the pair probes could not run: {found.obstacle}"
+    reasons = dict.fromkeys(not_cleared(evidence, findings), reason)
     return reasons | {host: f"was not tested: {why}" for host, why in evidence.plan.unavailable.items()}
 
 

@@ -57,16 +57,18 @@ def host_facts(evidence: Evidence) -> dict[str, Facts]:
 def tally(evidence: Evidence) -> list[Tally]:
     hosts = host_facts(evidence)
     odd = outliers.odd_ones(evidence.preflight or PreflightEvidence(), evidence.hosts)
-    stated = {name for source in (_surveyed, _probed) for _, _, name, _ in source(evidence)}
+    surveyed, probed = ({name for _, _, name, _ in source(evidence)} for source in (_surveyed, _probed))
     left = set(evidence.set_aside)
+    left_before_probing = left.difference(evidence.preflight.hosts if evidence.preflight else ())
     tallies = []
     for fact in in_order(fact for facts in hosts.values() for fact in facts):
         values = {
             host: value for host, facts in hosts.items() if (value := value_of(facts, fact)) is not None
         }
-        if fact.name not in stated:  # only ranks show it, and a host that left had none
+        if fact.name not in surveyed:  # a host may have left before the node checks or the ranks showed it
+            unasked = left_before_probing if fact.name in probed else left
             values = {
-                host: value for host, value in values.items() if host not in left or fact in hosts[host]
+                host: value for host, value in values.items() if host not in unasked or fact in hosts[host]
             }
         norm = usual(values[host] for host in outliers.unremarked(values, odd, _JUDGED_BY.get(fact.name, ())))
         holders = grouped((value, host) for host, value in values.items())

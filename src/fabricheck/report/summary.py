@@ -10,7 +10,7 @@ from fabricheck.formats.hostlist import compress
 from fabricheck.locate.evidence import label
 from fabricheck.locate.rules import without_ignored
 from fabricheck.locate.view import caveats
-from fabricheck.model.findings import Finding, Level, Verdict, as_shown, but_for_ignored, worst_first
+from fabricheck.model.findings import Finding, Level, Verdict, as_shown, but_for_ignored, counted, worst_first
 from fabricheck.model.grouping import grouped
 from fabricheck.model.wording import count, listing, natural
 from fabricheck.report.model import Report
@@ -69,7 +69,11 @@ def safe_count(report: Report) -> str:
 
 
 def safe_list_caveats(report: Report) -> list[str]:
-    return list(caveats(report.evidence.locate)) if report.evidence.locate and report.safe_hosts else []
+    if not report.safe_hosts:
+        return []
+    located = list(caveats(report.evidence.locate)) if report.evidence.locate else []
+    is_quick_check = report.evidence.quick and report.command == "check"
+    return [*located, "--quick does not check that PyTorch works on them."] if is_quick_check else located
 
 
 def unsafe_hosts(report: Report) -> list[UnsafeHosts]:
@@ -81,10 +85,23 @@ def unsafe_hosts(report: Report) -> list[UnsafeHosts]:
     return sorted(rows, key=lambda row: row.verdict != "fail")
 
 
+def without_echoes(findings: Iterable[Finding]) -> list[Finding]:
+    """The run and the environment suite both report a missing PyTorch. A reader needs it once."""
+    findings = list(findings)
+    echoes = [finding for finding in findings if finding.id == "run.no-torch"]
+    is_told = any(
+        finding.id == "environment.torch" and finding.level == "fail" and finding.message.startswith("no ")
+        for finding in counted(findings)
+    )
+    # Several give each host's own error, of which the suite quotes only the first.
+    return [one for one in findings if one not in echoes] if is_told and len(echoes) == 1 else findings
+
+
 def actions(findings: Iterable[Finding], *levels: Level) -> list[Action]:
     groups: dict[tuple[Level, str, str], list[Finding]] = {}
+    shown = as_shown(without_echoes(findings))
     # What the locator found is the cause of what the benchmarks found.
-    for finding in worst_first(sorted(as_shown(findings), key=lambda one: not one.id.startswith("locate."))):
+    for finding in worst_first(sorted(shown, key=lambda one: not one.id.startswith("locate."))):
         if finding.level in levels:
             groups.setdefault((finding.level, finding.id, finding.fix), []).append(finding)
     return [Action(*key, alike) for key, alike in groups.items()]

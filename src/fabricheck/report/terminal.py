@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import textwrap
+
 from rich.console import Console
 from rich.text import Text
 
@@ -17,11 +19,21 @@ from fabricheck.suites.benchmarks.view import print_measurements
 
 _MOST_REASONS = 8
 _LONGEST_REASON = 100  # the finding above has all of it
+_NOT_TESTED = "was not tested: "
+_ACTIONS = {
+    "Taken out of service": ("drain.done",),
+    "Not taken out": ("drain.over-limit", "drain.unknown-host"),
+    "Not changed, since the scheduler refused": ("drain.refused",),
+    "Back in service": ("drain.undone",),
+    "Still out of service": ("drain.still-out", "drain.not-proved"),
+}
 
 
 def plan_text(plan: Plan, *, whole: bool) -> str:
     title = f"Run {plan.run_id} on {plan.runner}"
-    nodes = count(plan.nodes, "node") + (f": {listing(plan.hosts)}" if plan.hosts else "")
+    nodes = count(plan.nodes, "node") + (f": {summary.short_hostlist(plan.hosts)}" if plan.hosts else "")
+    if plan.unavailable:
+        nodes += f" (not available: {summary.short_hostlist(list(plan.unavailable))})"
     if whole:
         facts = {"nodes": nodes, "deadline": f"{plan.deadline_s:g} s", **plan.facts, **plan.commands}
     else:
@@ -34,7 +46,7 @@ def plan_text(plan: Plan, *, whole: bool) -> str:
 def print_report(report: Report, *, verbose: bool = False, strict: bool = False) -> None:
     out = console()
     print_measurements(out, report.measurements, every_size=verbose or report.command == "bench")
-    problems = [finding for finding in report.findings if _is_news(finding, strict)]
+    problems = [finding for finding in summary.without_echoes(report.findings) if _is_news(finding, strict)]
     # What the locator could not have seen is part of its answer.
     others = [
         f for f in report.findings if not _is_news(f, strict) and (verbose or report.command == "locate")
@@ -51,6 +63,7 @@ def print_report(report: Report, *, verbose: bool = False, strict: bool = False)
         named = summary.culprits(report)
         blame = f"; at fault: {listing(named, 4)}" if named else ""
         scope = f"{summary.safe_count(report)}{blame}. {scope[:1].upper()}{scope[1:]}"
+    _print_actions(out, report)
     if report.directory:
         out.print(f"Saved in {report.directory}", soft_wrap=True)
     print_verdict(out, report.findings, scope)
@@ -65,12 +78,7 @@ def _is_news(finding: Finding, strict: bool) -> bool:
 def _print_hosts(out: Console, report: Report) -> None:
     unsafe = summary.unsafe_hosts(report)
     for row in unsafe[:_MOST_REASONS]:
-        heading = ("Failed: " if row.verdict == "fail" else "Not proved: ", STYLES[row.verdict])
-        reason = row.reason if len(row.reason) <= _LONGEST_REASON else row.reason[:_LONGEST_REASON] + "..."
-        out.print(
-            Text.assemble(heading, (printable(row.hostlist), "bold"), f": {printable(reason)}"),
-            soft_wrap=True,
-        )
+        out.print(_unsafe_line(row), soft_wrap=True)
     if others := unsafe[_MOST_REASONS:]:
         hosts = ",".join(row.hostlist for row in others)
         out.print(Text.assemble(("Not safe either: ", "bold"), printable(hosts)), soft_wrap=True)
@@ -79,3 +87,21 @@ def _print_hosts(out: Console, report: Report) -> None:
     out.print(Text.assemble((heading_of_safe, "bold"), safe), soft_wrap=True)
     for caveat in summary.safe_list_caveats(report):
         out.print(caveat, soft_wrap=True)
+
+
+def _unsafe_line(row: summary.UnsafeHosts) -> Text:
+    heading, subject, reason = "Failed" if row.verdict == "fail" else "Not proved", row.hostlist, row.reason
+    if reason.startswith(_NOT_TESTED):
+        heading, reason = "Not tested", reason.removeprefix(_NOT_TESTED)
+    elif reason.startswith(f"{subject}/") and ": " in reason:  # the part's name has the host's in it
+        subject, _, reason = reason.partition(": ")
+    reason = textwrap.shorten(printable(reason), _LONGEST_REASON, placeholder=" ...")
+    return Text.assemble((f"{heading}: ", STYLES[row.verdict]), (printable(subject), "bold"), f": {reason}")
+
+
+def _print_actions(out: Console, report: Report) -> None:
+    """What `--drain` and `--put-back` did is the answer to the command, so it must not scroll away."""
+    for heading, ids in _ACTIONS.items():
+        subjects = (finding.subject for finding in report.findings if finding.id in ids)
+        if hosts := [subject for subject in subjects if subject != "drain"]:
+            out.print(Text.assemble((f"{heading}: ", "bold"), printable(listing(hosts))), soft_wrap=True)

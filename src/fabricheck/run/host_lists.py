@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from fabricheck.model.errors import InputError
 from fabricheck.model.files import write_atomically
 from fabricheck.model.findings import Finding, declare
-from fabricheck.model.wording import count
+from fabricheck.model.wording import count, natural
 from fabricheck.report.model import Report
 from fabricheck.run.options import HostListOptions
 
@@ -37,7 +37,7 @@ def write_lists(report: Report, options: HostListOptions) -> None:
         write_atomically(options.safe_hosts, _lines(report.safe_hosts))
     if options.bad_hosts:
         bad = (host for host, verdict in report.host_verdicts.items() if not verdict.is_safe)
-        write_atomically(options.bad_hosts, _lines(bad))
+        write_atomically(options.bad_hosts, _lines(sorted(bad, key=natural)))
 
 
 def judge_need(report: Report, need: int) -> Finding:

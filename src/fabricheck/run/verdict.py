@@ -132,7 +132,8 @@ def _scope(evidence: Evidence, tested: list[str], ground: dict[str, bool]) -> st
         within_a_host = evidence.on_gpu and len(evidence.rank_hosts) == evidence.ranks_per_gpu == 1
         transport = None if within_a_host else transport_of(evidence)
         where = f"{ranks} on {where}" + (f" over {transport}" if transport else "")
-    done = f"tested {', '.join(tested)} with {where}." if tested else "no suite ran to its end."
+    suites = f"the {tested[0]} suite" if len(tested) == 1 else ", ".join(tested)
+    done = f"tested {suites} with {where}." if tested else "no suite ran to its end."
     lacking = [name for name in ("GPU", "network") if not ground[name.lower()]]
     if evidence.quick and evidence.on_gpu and tested:  # their health was read, and they carried the probes
         lacking = [name for name in lacking if name != "GPU"]

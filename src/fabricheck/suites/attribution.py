@@ -9,9 +9,10 @@ from fabricheck.formats.hostlist import compress
 from fabricheck.model.findings import SERIOUS, Finding
 from fabricheck.model.grouping import grouped
 
-_SHARED_CAUSE = (
-    "Every host fails alike, so look first at what they share: the image, the options or a switch."
-)
+_ALIKE = "Every host fails alike"
+_SHARED_CAUSE = f"{_ALIKE}, so look first at what they share: the image, the options or a switch."
+# No switch causes these, and their own fix says what to change.
+_OF_THE_SOFTWARE = ("environment.", "run.no-torch", "run.missing-gpus")
 _TAKEN_AWAY = (
     "kubernetes.pod-deleted",
     "kubernetes.pod-evicted",
@@ -69,12 +70,13 @@ def said_once(findings: Iterable[Finding], hosts: Collection[str]) -> Iterator[F
 
 
 def as_shared(finding: Finding, hosts: Iterable[str], part: str = "") -> Finding:
-    return finding.on().but(subject=compress(hosts) + part, fix=f"{_SHARED_CAUSE} {finding.fix}")
+    preface = f"{_ALIKE}." if finding.id.startswith(_OF_THE_SOFTWARE) else _SHARED_CAUSE
+    return finding.on().but(subject=compress(hosts) + part, fix=f"{preface} {finding.fix}")
 
 
 def is_of_all_hosts(finding: Finding) -> bool:
     """It came from `as_shared`, and names no part. Stored runs hold nothing but its words to tell by."""
-    return finding.fix.startswith(_SHARED_CAUSE) and not re.search("[/ ]", finding.subject)
+    return finding.fix.startswith(_ALIKE) and not re.search("[/ ]", finding.subject)
 
 
 def _likeness(finding: Finding) -> tuple[str, str, str, str]:

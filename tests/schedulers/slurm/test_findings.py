@@ -5,11 +5,14 @@ import os
 
 import pytest
 
+from fabricheck.model.errors import CannotTell
+from fabricheck.model.plan import Plan
 from fabricheck.run.rules.hosts import judge_absences
 from fabricheck.schedulers.base import Request
 from fabricheck.schedulers.local import LocalRunner
 from fabricheck.schedulers.slurm import causes, losses, runner
 from fabricheck.schedulers.slurm.api import reservations
+from fabricheck.schedulers.slurm.api.nodes import drain
 from fabricheck.schedulers.target import Target
 from fabricheck.suites.attribution import is_imposed
 from fabricheck.suites.evidence import Evidence
@@ -183,3 +186,24 @@ def test_clean_fails_if_it_cannot_see_the_job_go(fabricheck, slurm):
     slurm.command("squeue", "cat queue")
     result = fabricheck("clean", "--on", "slurm", "--format", "json", "abc")
     assert (result.exit_code, list(findings(result))) == (1, [("clean.left", "fail", "abc")])
+
+
+@pytest.mark.parametrize(
+    ("reason", "advice"),
+    [
+        ("Slurm has it as down+not_responding (Not responding)", "Check its power"),
+        ("not Ready", "Check its power"),
+        ("Slurm has it as idle+drain (fabricheck: slow)", "--put-back"),
+        ("Slurm has it as idle+drain (not ready for users)", "when it is free"),
+    ],
+)
+def test_a_node_that_is_out_gets_the_advice_for_its_state(reason, advice):
+    (finding,) = judge_absences(Evidence(Plan("id", "slurm", 1, 60, unavailable={"n1": reason})))
+    assert advice in finding.fix
+
+
+def test_a_user_who_may_not_drain_is_told_so(slurm):
+    refusal = "update*) echo 'slurm_update error: Invalid user id' >&2; exit 1 ;;\nesac"
+    slurm.command("scontrol", SCONTROL.replace("esac", refusal))
+    with pytest.raises(CannotTell, match="no Slurm administrator"):
+        drain(["n1"], "slow")

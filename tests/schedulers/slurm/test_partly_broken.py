@@ -121,6 +121,7 @@ def test_a_node_is_drained_retested_while_it_is_out_and_returned(slurm):
             "check", "--quick", "--on=slurm", "--cpu", "--format=json", *ours, "--put-back"
         )
         assert result.returncode == 0, problems(result.stdout)
+        assert "Reserved gpu3 for this run" in result.stderr and "ReqNodeNotAvail" not in result.stderr
         wait_for((slurm.home / "rival-ran").exists, "the node to take other jobs")
         wait_for(lambda: not slurm.jobs(), "the queue to empty")
         assert slurm.litter() == []

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from fabricheck.formats.hostlist import compress
 from fabricheck.model.findings import Finding, declare
 from fabricheck.model.grouping import grouped
+from fabricheck.model.scheduling import MARK
 from fabricheck.model.wording import count
 from fabricheck.suites.attribution import as_shared
 from fabricheck.suites.evidence import Evidence
@@ -24,11 +26,12 @@ _LEFT_OUT = declare(
 )
 
 _GONE_WITHOUT_A_CAUSE = ("run.host-lost", "run.missing-hosts")
+_IS_SILENT = re.compile(r"Slurm has it as \S*not_responding|not [Rr]eady")
 
 
 def judge_absences(evidence: Evidence) -> Iterator[Finding]:
     for reason, hosts in grouped((why, host) for host, why in evidence.plan.unavailable.items()).items():
-        fix = "Test it when it is free and in service. --nodes idle asks only for nodes that are."
+        fix = _advice_on_absence(reason)
         yield _UNAVAILABLE.unknown(compress(hosts), f"was not tested: {reason}", fix).on(*hosts)
     if others := evidence.plan.ignored_nodes:
         message = f"tested only this machine, and ignored the {count(others, 'other node')} of its Slurm job"
@@ -37,6 +40,15 @@ def judge_absences(evidence: Evidence) -> Iterator[Finding]:
     for suite, reason in evidence.left_out.items():
         message = f"did not run on the hosts that were left: {reason}"
         yield _LEFT_OUT.warn(suite, message, "Run it on the safe hosts, with options that fit them.")
+
+
+def _advice_on_absence(reason: str) -> str:
+    """Waiting helps only a node that is busy, or that somebody is working on."""
+    if _IS_SILENT.match(reason):
+        return "It does not answer its scheduler. Check its power, its network, and its slurmd or kubelet."
+    if MARK in reason:
+        return "Once it is mended, have an administrator test it beside two healthy hosts, with --put-back."
+    return "Test it when it is free and in service, or skip such nodes with --nodes idle."
 
 
 def _host_faults(evidence: Evidence) -> Iterator[Finding]:

@@ -47,7 +47,7 @@ def judge_hosts(evidence: Evidence) -> Iterator[Finding]:
     yield from said_once(_without_torch(evidence), hosts)
     yield from _few_cpus(evidence)
     if not evidence.cpu_requested and evidence.plan.gpus_per_node != 0:
-        able = {host.name for host in evidence.hosts if host.torch or host.nccl}
+        able = {host.name for host in evidence.hosts if host.torch or host.nccl or _has_no_gpu(host)}
         yield from said_once(by_subject(_missing_gpus(evidence), hosts), able)
         yield from by_subject(_busy_gpus(evidence), hosts)
 
@@ -63,7 +63,7 @@ def _without_torch(evidence: Evidence) -> Iterator[Finding]:
             "fail" if others_have_it else "unknown",
             listing(host.name for host in hosts),
             f"the benchmarks need PyTorch, which {hosts[0].executable} cannot import ({error})",
-            f"Run `{hosts[0].executable} -m {INSTALL_TORCH}`, or name a --python or --image that has it.",
+            f"Name a --python or --image that has it, or run `{hosts[0].executable} -m {INSTALL_TORCH}`.",
         ).on(*(host.name for host in hosts))
 
 
@@ -97,13 +97,24 @@ def _busy_gpus(evidence: Evidence) -> Iterator[Finding]:
                 )
 
 
+def _has_no_gpu(host: HostSurvey) -> bool:
+    """A quick survey asks neither PyTorch nor CUDA where there is no device file."""
+    return not (host.torch or host.nccl or host.torch_error or host.gpus or host.has_gpu_devices)
+
+
 def _missing_gpus(evidence: Evidence) -> Iterator[Finding]:
     wanted = evidence.plan.gpus_per_node or usual(
         [len(host.gpus) for host in evidence.hosts if host.gpus] or [0], size=int
     )
     for host in evidence.hosts:
         none_seen = host.has_gpu_devices and not host.gpus
-        if (host.torch or host.nccl) and (len(host.gpus) < wanted or none_seen):
+        if wanted and _has_no_gpu(host):
+            yield _MISSING_GPUS.fail(
+                host.name,
+                f"shows no GPU device, and the run needs {count(wanted, 'GPU')} on each host",
+                "Check the driver with `nvidia-smi`, or give --cpu to test the network without GPUs.",
+            )
+        elif (host.torch or host.nccl) and (len(host.gpus) < wanted or none_seen):
             build = f"CUDA {host.cuda}" if host.cuda else "a CPU-only build"
             seer = f"PyTorch {host.torch} ({build})" if host.torch else "CUDA"
             yield _MISSING_GPUS.fail(

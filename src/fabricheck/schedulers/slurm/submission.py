@@ -121,6 +121,8 @@ class SubmittedJob(Allocation):
             self._retest = Retest(self.spec.name, {})
             self._entrust()
             return self._withdraw(dict.fromkeys(refused, reason), wanted)
+        if hosts := self._retest.hosts:
+            self._progress(f"Reserved {compress(hosts)} for this run, and undrained until its job starts")
         return wanted
 
     def _hold_on(self) -> None:
@@ -189,7 +191,7 @@ class SubmittedJob(Allocation):
             news = bool(job.reason) and job.reason not in self.pending_reasons[-1:]
             if news:
                 self.pending_reasons.append(job.reason)
-            if news or now - told > _REMINDER_S:
+            if (news and not self._awaits_undrained(job)) or now - told > _REMINDER_S:
                 told = now
                 self._progress(f"Job {job.id} is {job.state.lower()} ({causes.why_pending(job)})")
             if job.state == "PENDING" and job.reason and (gone := self._look_again(hosts, now - submitted)):
@@ -201,6 +203,10 @@ class SubmittedJob(Allocation):
                 fix = "Raise --timeout, or ask for nodes that are free."
                 raise RunFault(_STILL_PENDING.unknown(f"job {job.id}", message, fix))
             time.sleep(min(0.2 + (now - submitted) / 10, _LONGEST_POLL_S, max(deadline - now, 0.1)))
+
+    def _awaits_undrained(self, job: Job) -> bool:
+        """Slurm calls a node unavailable until it has heard from it again, which is no cause for alarm."""
+        return bool(self._retest.hosts) and job.reason.startswith("ReqNodeNotAvail")
 
     def _look_again(self, hosts: Sequence[str], waited_s: float) -> dict[str, str]:
         """A node may be drained, or given to another job, while this one waits for it."""

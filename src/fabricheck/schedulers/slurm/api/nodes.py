@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from fabricheck.formats.hostlist import compress
-from fabricheck.model.errors import InputError
+from fabricheck.model.errors import CannotTell, InputError
 from fabricheck.model.wording import listing, printable
 from fabricheck.schedulers.slurm.api.commands import ask, attempt, show
 from fabricheck.schedulers.slurm.api.scontrol import Record, gpu_count, minutes, number
@@ -148,4 +148,9 @@ def _update(hosts: Iterable[str], *changes: str) -> None:
     if unknown := sorted(set(names) - set(list_nodes())):
         raise InputError(f"Slurm has no node called {listing(unknown)}")
     if names:
-        ask("scontrol", "update", f"NodeName={compress(names)}", *changes)
+        try:
+            ask("scontrol", "update", f"NodeName={compress(names)}", *changes)
+        except CannotTell as error:
+            if "Invalid user id" not in str(error):  # Slurm's words for a lack of rights
+                raise
+            raise CannotTell(f"this user is no Slurm administrator ({error})") from error
