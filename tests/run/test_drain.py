@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import pairwise
 
@@ -5,9 +6,10 @@ import pytest
 
 from fabricheck.locate.evidence import Fault, LocateEvidence, Part, Reading
 from fabricheck.model.errors import CannotTell, InputError
-from fabricheck.model.findings import Finding
+from fabricheck.model.findings import Finding, exit_status
 from fabricheck.model.plan import Plan
 from fabricheck.run.drain import drain, plan_drain, put_back_passed, refuse_run_from_elsewhere, undo
+from fabricheck.run.retest import how_to_retest
 from fabricheck.schedulers.base import RUN_INCOMPLETE
 from fabricheck.schedulers.roster import lost_host
 from fabricheck.suites.evidence import Evidence
@@ -171,3 +173,52 @@ def test_a_run_from_elsewhere_drains_nothing(runner, cluster, refusal):
     refuse_run_from_elsewhere(Plan("id", "ssh", 2, 60), Nodes(2))
     with pytest.raises(InputError, match=refusal):
         refuse_run_from_elsewhere(Plan("id", runner, 2, 60, cluster=cluster), Nodes(2))
+
+
+@pytest.mark.parametrize(
+    ("blamed", "finding", "outcome"),
+    [
+        (["n3"], "--quick --on slurm --nodes 'n[1-3]' --put-back`.", "Taken out of service: n3"),
+        (["n2", "n3"], "2 hosts failed, but the limit is 1 of 9 nodes", "Not taken out: n[2-3]"),
+        (["n9"], "--from-run RUN --drain", "Not changed, since the scheduler refused: n9"),
+    ],
+)
+def test_the_last_lines_say_what_was_drained(fabricheck, monkeypatch, tmp_path, blamed, finding, outcome):
+    monkeypatch.setattr("fabricheck.run.drain._service", lambda _: nullcontext(Nodes(9)))
+    saved = runs.saved(replace(probed(blaming(*blamed)), command="locate"), tmp_path / "run")
+    printed = fabricheck("check", "--on=slurm", "--from-run", saved, "--drain").stdout
+    assert finding in printed and printed.splitlines()[-3] == outcome
+
+
+@pytest.mark.parametrize("size", [4, 7, 9, 19])
+def test_the_limit_that_is_advised_is_enough(size):
+    verdicts = probed(blaming("n1", "n2")).host_verdicts
+    (refusal,) = plan_drain(verdicts, Nodes(size, n3="fabricheck: earlier"), None).findings
+    advised = int(refusal.fix.split("--max-drain ")[1].partition(",")[0])
+    assert len(plan_drain(verdicts, Nodes(size, n3="fabricheck: earlier"), advised).reasons) == 2
+
+
+@pytest.mark.parametrize(
+    ("runner", "typed", "kept"),
+    [
+        ("slurm", "check --on slurm --python '/my py' --nodes all --out=x --drain", "--python '/my py' "),
+        ("slurm", "check --need 3 --image t.sif --suite moe --on=slurm", "--image t.sif --suite moe "),
+        ("ssh", "check --on ssh --ssh-arg=-v", ""),
+        ("slurm", "patrol --on slurm --batch 4", ""),
+        ("slurm", "check 'cut short", ""),
+    ],
+)
+def test_the_way_back_repeats_the_test_that_the_host_failed(runner, typed, kept):
+    found = Evidence(Plan("run", runner, 3, 60), command_line=f"fabricheck {typed}", cpu_requested=True)
+    advice = how_to_retest(runs.judged(found), "n3", "slurm", ["n1", "n2", "n4"])
+    assert advice == f"`fabricheck check --cpu {kept}--on slurm --nodes 'n[1-3]' --put-back`"
+
+
+def test_a_host_that_stays_out_unproved_is_no_success():
+    (finding,) = put_back_passed(probed((), ("n1", "n4")), Nodes(4, n1="fabricheck: slow"), dry_run=False)
+    assert exit_status([finding]) == 3 and "--nodes n1,A,B --put-back`, where A and B" in finding.fix
+
+
+def test_the_old_reason_is_told_as_past():
+    (finding,) = undo(Nodes(2, n1="fabricheck: is slow"), None, dry_run=False)
+    assert finding.message == "is back in service; it was drained for: is slow"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from fabricheck.model.wording import count, printable
 from fabricheck.report.hosts import HostVerdict
 from fabricheck.report.model import Report
 from fabricheck.run.options import DrainOptions
+from fabricheck.run.retest import how_to_retest
 from fabricheck.run.verdict import SPEED_STANDARDS
 from fabricheck.schedulers.capabilities import MARK, Drains, Service
 from fabricheck.schedulers.registry import SCHEDULERS
@@ -42,7 +44,7 @@ _NOT_OURS = declare(
     "drain.not-ours", ["skip"], "`--undo` left a host alone that fabricheck had not taken out"
 )
 _NOT_PROVED = declare(
-    "drain.not-proved", ["warn"], "`--put-back` left a host out, since its speed was held to no standard"
+    "drain.not-proved", ["unknown"], "`--put-back` left a host out, since its speed was held to no standard"
 )
 _STILL_OUT = declare("drain.still-out", ["skip"], "`--put-back` left a host out, since it did not pass")
 
@@ -66,7 +68,7 @@ def act_on(report: Report, options: CheckOptions, acting: DrainOptions, *, dry_r
                 findings += put_back_passed(report, scheduler, dry_run=dry_run)
             if acting.drain:
                 plan = plan_drain(report.host_verdicts, scheduler, acting.max_drain)
-                findings += drain(plan, scheduler, dry_run=dry_run)
+                findings += _with_way_back(drain(plan, scheduler, dry_run=dry_run), report, scheduler)
     except FabricheckError as error:
         findings.append(_REFUSED.fail("drain", str(error), "Drain or resume the hosts by hand."))
     return findings
@@ -117,9 +119,11 @@ def plan_drain(
         limit = max(limit, 1)
     earlier = sum(1 for reason in nodes.values() if reason and reason.startswith(MARK))
     if reasons and len(reasons) + earlier > limit:
-        message = f"nothing was drained: {percent:g}% of {count(len(nodes), 'node')} allows {limit}"
+        message = f"nothing was {scheduler.verb}: {count(len(reasons), 'host')} failed"
+        message += f", but the limit is {limit} of {count(len(nodes), 'node')}"
         message += f", and fabricheck has {earlier} out already" if earlier else ""
-        fix = "Look for a common cause, or raise --max-drain."
+        enough = math.ceil(100 * (len(reasons) + earlier) / len(nodes))
+        fix = f"Look for a common cause. If there is none, give --max-drain {enough}, which is a percentage."
         findings.append(_OVER_LIMIT.fail(compress(reasons), message, fix))
         reasons = {}
     if not reasons and not findings:
@@ -131,17 +135,25 @@ def drain(plan: DrainPlan, scheduler: Service, *, dry_run: bool) -> list[Finding
     findings = list(plan.findings)
     for host, reason in plan.reasons.items():
         if dry_run:
-            findings.append(_PLANNED.skip(host, f"would be {scheduler.verb}: {reason}"))
+            findings.append(_PLANNED.skip(host, f"would be {scheduler.verb}: {reason.removeprefix(MARK)}"))
             continue
         try:
             scheduler.take_out(host, reason)
         except FabricheckError as error:
-            findings.append(_REFUSED.fail(host, str(error), "Drain it by hand."))
+            retry = f"fabricheck check --on {scheduler.name.lower()} --from-run RUN --drain"
+            fix = f"Have an administrator run `{retry}` on this run's directory."
+            findings.append(_REFUSED.fail(host, f"was not {scheduler.verb}: {error}", fix))
         else:
-            retest = f"fabricheck check --on {scheduler.name.lower()} --put-back"
-            message = f"was {scheduler.verb}; once it is mended, run `{retest}` on it and two healthy hosts"
-            findings.append(_DONE.ok(host, message))
+            findings.append(_DONE.ok(host, f"was {scheduler.verb}"))
     return findings
+
+
+def _with_way_back(findings: Sequence[Finding], report: Report, scheduler: Service) -> list[Finding]:
+    def advised(done: Finding) -> Finding:
+        retest = how_to_retest(report, done.subject, scheduler.name.lower(), report.safe_hosts)
+        return done.but(message=f"{done.message}\nOnce it is mended, run {retest}.")
+
+    return [advised(finding) if finding.id == _DONE.id else finding for finding in findings]
 
 
 def speed_is_proved(report: Report, nodes: Mapping[str, str | None]) -> bool:
@@ -160,9 +172,9 @@ def put_back_passed(report: Report, scheduler: Service, *, dry_run: bool) -> lis
             findings.append(_STILL_OUT.skip(host, f"stays {scheduler.verb}: {verdict.reason}"))
         elif not is_proved:
             message = f"stays {scheduler.verb}: it passed, but nothing showed that it is fast enough"
-            findings.append(
-                _NOT_PROVED.warn(host, message, "Test it alone with two hosts that are in service.")
-            )
+            serving = [peer for peer in report.safe_hosts if nodes.get(peer, "") is None]
+            retest = how_to_retest(report, host, scheduler.name.lower(), serving)
+            findings.append(_NOT_PROVED.unknown(host, message, f"Run {retest}."))
         else:
             passed.append(host)
     if passed:
@@ -191,9 +203,10 @@ def undo(scheduler: Service, only: Sequence[str] | None, *, dry_run: bool) -> li
         if host not in ours
     ]
     for host in (host for host in ours if only is None or host in only):
+        history = f"it was {scheduler.verb} for: {(nodes[host] or '').removeprefix(MARK)}"
         if dry_run:
-            findings.append(_PLANNED.skip(host, f"would be put back ({nodes[host]})"))
+            findings.append(_PLANNED.skip(host, f"would be put back; {history}"))
         else:
             scheduler.put_back(host)
-            findings.append(_UNDONE.ok(host, f"is back in service ({nodes[host]})"))
+            findings.append(_UNDONE.ok(host, f"is back in service; {history}"))
     return findings or [_NOTHING.ok("undo", "fabricheck has no host out of service")]
