@@ -138,8 +138,8 @@ class Patrol:
             self._findings.append(crowd)
         elif failed and (confirmed := self._confirm(failed, verdicts, test)) and self._options.acts:
             service = self._held.service
-            done = drain(plan_drain(confirmed, service, self._options.max_drain), service, dry_run=False)
-            self._findings += [_without_advice(finding, service.verb) for finding in done]
+            plan = plan_drain(confirmed, service, self._options.max_drain)
+            self._findings += drain(plan, service, dry_run=False)
             self._look()
 
     def _confirm(
@@ -183,8 +183,3 @@ def _had_its_turn(host: str, report: Report) -> bool:
 def _read_history(host: str, report: Report) -> bool:
     preflight = report.evidence.preflight
     return bool(preflight and host in preflight.histories and preflight.histories[host].memory)
-
-
-def _without_advice(finding: Finding, verb: str) -> Finding:
-    """Nobody needs to put it back by hand."""
-    return finding.but(message=f"was {verb}") if finding.id == "drain.done" else finding
