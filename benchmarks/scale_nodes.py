@@ -25,7 +25,7 @@ IS_0_1 = not hasattr(host, "Processes")
 GPUS, CHANNELS = 8, 16
 RAILS = [f"mlx5_{number}" for number in (0, 3, 4, 5, 6, 9, 10, 11)]
 MODEL = "NVIDIA H100 80GB HBM3"
-RANK, ADDRESS = "987654", "10.255.255.255"  # in the log of any rank
+RANK, GPU, ADDRESS = "987654", "7777", "10.255.255.255"  # in the log of any rank
 TOKEN = "a benchmark on loopback"
 
 
@@ -37,9 +37,9 @@ def has_a_slow_adapter(name):
     return int(name[3:]) % 256 == 77
 
 
-def nccl_lines(gpu, world, settings, *, all_to_all):
+def nccl_lines(world, settings, *, all_to_all):
     """What NCCL 2.27 prints with INIT,BOOTSTRAP,ENV,NET. An all-to-all adds four lines for each peer."""
-    comm = f"comm 0x55d1c0a8e2f0 rank {RANK} nranks {world} cudaDev {gpu} nvmlDev {gpu} busId 1b000"
+    comm = f"comm 0x55d1c0a8e2f0 rank {RANK} nranks {world} cudaDev {GPU} nvmlDev {GPU} busId 1b000"
     yield from (f"{name} set by environment to {value}" for name, value in settings)
     yield f"Bootstrap: Using eth0:{ADDRESS}<0>"
     yield "cudaDriverVersion 12080"
@@ -59,25 +59,25 @@ def nccl_lines(gpu, world, settings, *, all_to_all):
     yield "P2P Chunksize set to 131072"
     yield "16 coll channels, 16 collnet channels, 0 nvls channels, 16 p2p channels, 2 p2p channels per peer"
     yield f"ncclCommInitRankConfig {comm} commId 0x6cd1a3fda438051b - Init COMPLETE"
-    yield from (f"Channel {n:02}/0 : {RANK}[{gpu}] -> 1[1] via P2P/CUMEM" for n in range(CHANNELS))
+    yield from (f"Channel {n:02}/0 : {RANK}[{GPU}] -> 1[1] via P2P/CUMEM" for n in range(CHANNELS))
     for peer in range(GPUS, world if all_to_all else 2 * GPUS):
-        route = f"via NET/IB/{gpu}/GDRDMA/Shared"
-        yield f"Channel 02/1 : {RANK}[{gpu}] -> {peer}[{peer % GPUS}] [send] {route}"
-        yield f"Channel 02/1 : {peer}[{peer % GPUS}] -> {RANK}[{gpu}] [receive] {route}"
-        yield f"NET/IB: NCCL Dev {gpu} IbDev {gpu} Port 1 qpn {2000 + peer} mtu 5 LID {peer // 3} key=0x18"
-        yield f"NET/IB: IbDev {gpu} Port 1 qpn {2000 + peer} set_ece={{supported=1, vendor_id=0x15b3}}"
+        route = f"via NET/IB/{GPU}/GDRDMA/Shared"
+        yield f"Channel 02/1 : {RANK}[{GPU}] -> {peer}[{peer % GPUS}] [send] {route}"
+        yield f"Channel 02/1 : {peer}[{peer % GPUS}] -> {RANK}[{GPU}] [receive] {route}"
+        yield f"NET/IB: NCCL Dev {GPU} IbDev {GPU} Port 1 qpn {2000 + peer} mtu 5 LID {peer // 3} key=0x18"
+        yield f"NET/IB: IbDev {GPU} Port 1 qpn {2000 + peer} set_ece={{supported=1, vendor_id=0x15b3}}"
     yield "Connected all rings, use ring PXN 0 GDR 1"
     yield f"{comm} - Destroy COMPLETE"
 
 
 @cache
-def what_is_sent_of_a_log(gpu, world, settings, all_to_all, log_filter):
-    """No one machine can write every rank's log, so each GPU's goes through the real digest once.
+def what_is_sent_of_a_log(world, settings, all_to_all, log_filter):
+    """No one machine can write every rank's log, so one goes through the real digest once.
 
     Release 0.1 would send 27 GB at 1,024 nodes. It is spared the lines of the all-to-all.
     """
-    lines = nccl_lines(gpu, world, settings, all_to_all=all_to_all and not IS_0_1)
-    text = "".join(f"HOST:{4100 + gpu}:{4200 + gpu} [{gpu}] NCCL INFO {line}\n" for line in lines)
+    lines = nccl_lines(world, settings, all_to_all=all_to_all and not IS_0_1)
+    text = "".join(f"HOST:410{GPU}:420{GPU} [{GPU}] NCCL INFO {line}\n" for line in lines)
     if not log_filter:
         return text
     from fabricheck.agent.supervisor.digest import Digest
@@ -192,8 +192,9 @@ class MadeUpChild(child.Child):
         log_filter = self._order.get("log_filter")
         if IS_0_1 or not self._transcript._waits:
             logged = tuple(item for item in settings.items() if item[0].startswith("NCCL_"))
-            log = what_is_sent_of_a_log(task.gpu, task.world, logged, all_to_all, log_filter)
+            log = what_is_sent_of_a_log(task.world, logged, all_to_all, log_filter)
             log = log.replace("HOST:", f"{self.host}:").replace(RANK, str(task.rank))
+            log = log.replace(GPU, str(task.gpu))
             self._send(
                 {"type": "output", "text": log.replace(ADDRESS, f"10.0.{number // 250}.{number % 250}")}
             )
