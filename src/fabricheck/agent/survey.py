@@ -16,6 +16,7 @@ from fabricheck.agent.native.cuda import Driver
 from fabricheck.agent.native.nccl import Nccl, NcclError
 from fabricheck.agent.settings import communication_settings
 from fabricheck.model.hosts import Gpu, HostSurvey, SurveyRequest
+from fabricheck.node import sysfs
 from fabricheck.node.adapters import read_ports
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -33,7 +34,7 @@ def run(context: TaskContext) -> None:
         has_amd_devices=Path("/dev/kfd").exists(),
         has_rdma=_has_rdma(),
         settings=communication_settings(),
-        boot_id=_boot_id(),
+        boot_id=sysfs.text(sysfs.BOOT_ID),
     )
     request = context.params(SurveyRequest)
     if request.torch:
@@ -80,12 +81,6 @@ def free_memory_bytes() -> int:
         with suppress(OSError, ValueError):
             free = min(free, int(Path(limit).read_text()))
     return free
-
-
-def _boot_id() -> str:
-    with suppress(OSError):
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return ""
 
 
 def _has_rdma() -> bool:

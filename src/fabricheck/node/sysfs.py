@@ -6,6 +6,7 @@ import os
 
 from fabricheck.model.wording import natural
 
+BOOT_ID = "/proc/sys/kernel/random/boot_id"
 _PAGE = 4096
 _LARGEST_TABLE = 16 << 20
 _READING = os.O_RDONLY | os.O_NONBLOCK  # a pipe in a copied tree must not hold us up

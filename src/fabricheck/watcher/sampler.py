@@ -44,7 +44,7 @@ class Sampler:
         return Sample(
             time=now,
             host=sysfs.text(f"{prefix}/proc/sys/kernel/hostname") or os.uname().nodename,
-            boot_id=sysfs.text(f"{prefix}/proc/sys/kernel/random/boot_id"),
+            boot_id=sysfs.text(prefix + sysfs.BOOT_ID),
             uptime_s=_uptime(prefix),
             ports=tuple(self._ports),
             counters=counters,

@@ -9,6 +9,7 @@ from ipaddress import ip_address
 from fabricheck.agent.supervisor.link import listen
 from fabricheck.agent.wire import Message
 from fabricheck.node.interfaces import read_interfaces
+from fabricheck.node.sysfs import BOOT_ID
 
 
 def introduction(bind: str | None) -> Message:
@@ -39,7 +40,7 @@ def _leads_here(address: str) -> bool:
 def _machine() -> str:
     """The same for two names of one network stack, between which no network could be tested."""
     try:
-        with open("/proc/sys/kernel/random/boot_id") as boot:
+        with open(BOOT_ID) as boot:
             return f"{boot.read().strip()} {os.readlink('/proc/self/ns/net')} {socket.gethostname()}"
     except OSError:
         return ""
