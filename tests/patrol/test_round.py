@@ -176,6 +176,11 @@ def test_a_host_is_not_returned_against_its_watcher_or_without_sound_peers():
     assert len(alike.out) == len(alike.tests[0]) == 3
 
 
+def test_a_host_that_a_full_check_took_out_is_not_returned_on_quick_passes():
+    cluster = Cluster(10, n1="fabricheck: full check: gave a wrong result")
+    assert ("patrol.retested" in cluster.round(passes=1), cluster.out) == (True, ["n1"])
+
+
 def test_a_drain_that_somebody_takes_over_during_the_test_stays():
     cluster = Cluster(10, n1="fabricheck: slow")
     cluster.after_test = lambda: cluster.service.reasons.update(n1="new fan")

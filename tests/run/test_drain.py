@@ -8,7 +8,14 @@ from fabricheck.locate.evidence import Fault, LocateEvidence, Part, Reading
 from fabricheck.model.errors import CannotTell, InputError
 from fabricheck.model.findings import Finding, exit_status
 from fabricheck.model.plan import Plan
-from fabricheck.run.drain import drain, plan_drain, put_back_passed, refuse_run_from_elsewhere, undo
+from fabricheck.run.drain import (
+    drain,
+    marked_verdicts,
+    plan_drain,
+    put_back_passed,
+    refuse_run_from_elsewhere,
+    undo,
+)
 from fabricheck.run.retest import how_to_retest
 from fabricheck.schedulers.base import RUN_INCOMPLETE
 from fabricheck.schedulers.roster import lost_host
@@ -222,3 +229,15 @@ def test_a_host_that_stays_out_unproved_is_no_success():
 def test_the_old_reason_is_told_as_past():
     (finding,) = undo(Nodes(2, n1="fabricheck: is slow"), None, dry_run=False)
     assert finding.message == "is back in service; it was drained for: is slow"
+
+
+def test_a_quick_check_does_not_return_a_host_for_whose_fault_it_is_blind():
+    wrong = Finding.fail("gpu.wrong-result", subject="n3", message="gave a wrong result", fix="").on("n3")
+    full = replace(probed(blaming("n4")), command="check")
+    full, nodes = replace(full, findings=(wrong, *full.findings)), Nodes(40)
+    drain(plan_drain(marked_verdicts(full), nodes, None), nodes, dry_run=False)
+    assert nodes.reasons["n3"] == "fabricheck: full check: gave a wrong result"
+    put_back_passed(replace(probed(()), command="locate"), nodes, dry_run=False)
+    assert nodes.out == ["n3"]
+    put_back_passed(replace(probed(()), command="check"), nodes, dry_run=False)
+    assert nodes.out == []

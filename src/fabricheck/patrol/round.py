@@ -18,7 +18,7 @@ from fabricheck.patrol.rules.outcomes import RETESTED
 from fabricheck.patrol.rules.turns import Batch, Reasons, choose, is_ours, second_opinion, up_to_date
 from fabricheck.report.hosts import HostVerdict
 from fabricheck.report.model import Report
-from fabricheck.run.drain import drain, plan_drain, speed_is_proved, undo
+from fabricheck.run.drain import FULL_CHECK_MARK, drain, plan_drain, speed_is_proved, undo
 from fabricheck.schedulers.base import Progress
 from fabricheck.schedulers.rounds import Round
 from fabricheck.watcher.output import WATCH_MARK
@@ -118,6 +118,9 @@ class Patrol:
         if (self._reasons.get(host) or "").startswith(WATCH_MARK) and not _read_history(host, report):
             fix = "Give --state, and with --image a --bind, so that the test can read it."
             return "its watcher took it out, and the test did not see that one's history", fix
+        if (self._reasons.get(host) or "").startswith(FULL_CHECK_MARK):
+            fix = "Once it is mended, run `fabricheck check --put-back` on it and two healthy hosts."
+            return "a quick check cannot see what took it out", fix
         if not speed_is_proved(report, self._reasons):
             return "nothing showed that it is fast enough", "It needs two idle nodes that are in service."
         return None

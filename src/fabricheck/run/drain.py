@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fabricheck.formats.hostlist import compress, expand
 from fabricheck.locate.evidence import SIMULATED
 from fabricheck.model.errors import FabricheckError, InputError
-from fabricheck.model.findings import Finding, declare
+from fabricheck.model.findings import Finding, counted, declare
 from fabricheck.model.plan import Plan
 from fabricheck.model.wording import count, printable
 from fabricheck.report.hosts import HostVerdict
@@ -44,12 +44,21 @@ _NOT_OURS = declare(
     "drain.not-ours", ["skip"], "`--undo` left a host alone that fabricheck had not taken out"
 )
 _NOT_PROVED = declare(
-    "drain.not-proved", ["unknown"], "`--put-back` left a host out, since its speed was held to no standard"
+    "drain.not-proved",
+    ["unknown"],
+    "`--put-back` left a host out, since the test could not show that it is mended",
 )
 _STILL_OUT = declare("drain.still-out", ["skip"], "`--put-back` left a host out, since it did not pass")
 
 USUAL_PERCENT = 10.0
 _LONGEST_REASON = 250
+_FULL_CHECK = "full check: "
+FULL_CHECK_MARK = MARK + _FULL_CHECK  # starts the reason of a host that a quick check must not return
+# It imports no PyTorch, starts no ranks and computes nothing on the GPUs.
+_UNSEEN_BY_QUICK = (
+    *("run.no-torch", "environment.", "monitoring.", "rank.", "gpu.slow", "gpu.wrong-result"),
+    *("collectives.", "moe.", "engine.", "training."),
+)
 
 
 @dataclass(frozen=True)
@@ -67,11 +76,25 @@ def act_on(report: Report, options: CheckOptions, acting: DrainOptions, *, dry_r
             if acting.put_back:  # first, since it makes room under the limit
                 findings += put_back_passed(report, scheduler, dry_run=dry_run)
             if acting.drain:
-                plan = plan_drain(report.host_verdicts, scheduler, acting.max_drain)
+                plan = plan_drain(marked_verdicts(report), scheduler, acting.max_drain)
                 findings += _with_way_back(drain(plan, scheduler, dry_run=dry_run), report, scheduler)
     except FabricheckError as error:
         findings.append(_REFUSED.fail("drain", str(error), "Drain or resume the hosts by hand."))
     return findings
+
+
+def marked_verdicts(report: Report) -> dict[str, HostVerdict]:
+    """A reason says so if only a full check can tell that the host is mended."""
+    unseen = (f for f in counted(report.findings) if f.level == "fail" and f.id.startswith(_UNSEEN_BY_QUICK))
+    hosts = set() if _is_quick(report) else {host for finding in unseen for host in finding.hosts}
+    return {
+        host: replace(verdict, reason=_FULL_CHECK + verdict.reason) if host in hosts else verdict
+        for host, verdict in report.host_verdicts.items()
+    }
+
+
+def _is_quick(report: Report) -> bool:
+    return report.evidence.quick or report.command == "locate"
 
 
 def refuse_run_from_elsewhere(plan: Plan, scheduler: Service) -> None:
@@ -166,10 +189,13 @@ def put_back_passed(report: Report, scheduler: Service, *, dry_run: bool) -> lis
     nodes, findings, passed = scheduler.nodes(), [], []
     is_proved = speed_is_proved(report, nodes)
     for host, verdict in report.host_verdicts.items():
-        if not (nodes.get(host) or "").startswith(MARK):
+        if not (reason := nodes.get(host) or "").startswith(MARK):
             continue
         if not verdict.is_safe:
             findings.append(_STILL_OUT.skip(host, f"stays {scheduler.verb}: {verdict.reason}"))
+        elif reason.startswith(FULL_CHECK_MARK) and _is_quick(report):
+            message = f"stays {scheduler.verb}: it passed, but a quick check cannot see what took it out"
+            findings.append(_NOT_PROVED.unknown(host, message, "Run this again without --quick."))
         elif not is_proved:
             message = f"stays {scheduler.verb}: it passed, but nothing showed that it is fast enough"
             serving = [peer for peer in report.safe_hosts if nodes.get(peer, "") is None]

@@ -115,7 +115,7 @@ _GAPS = {
 
 def judge_located(found: LocateEvidence, criteria: Criteria) -> Iterator[Finding]:
     if found.obstacle:
-        yield _CANNOT_PROBE.unknown("locate", found.obstacle, "Put that right, and run this again.")
+        yield _CANNOT_PROBE.unknown("locate", found.obstacle, "Run this again once that is mended.")
     for note in found.notes:
         fix = "Check the adapters with `fabricheck detect`, and take the topology and the routes again."
         yield _INCOMPLETE_INPUT.warn("locate", note, fix)
