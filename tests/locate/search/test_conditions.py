@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from benchmarks.locate_conditions import CONDITIONS, Trial, world_of
+from benchmarks.locate_conditions import CONDITIONS, Trial, trial_of, world_of
 from benchmarks.locate_simulator import Flap, Load, Simulator
 from benchmarks.locate_trials import World
 from fabricheck.locate.rules import judge_located
@@ -49,6 +49,11 @@ def finding(found, id):
 )
 def test_a_condition(name, knowledge, expected):
     assert run(name, knowledge)[1] == expected
+
+
+def test_flows_that_meet_on_a_bad_uplink_do_not_make_the_fabric_busy():
+    trial = trial_of("hashed, uplink at 10%", 12)
+    assert trial.outcomes(trial.run()) == ["suspected"]
 
 
 def test_a_crowded_fabric_with_no_topology():

@@ -11,7 +11,7 @@ from fabricheck.locate.search.atlas import Atlas
 from fabricheck.locate.search.capacity import Capacity, Shortfall
 from fabricheck.locate.search.explanation import Explanation, Hypothesis
 from fabricheck.locate.search.intermittent import Flapper, Intermittence
-from fabricheck.locate.search.model import WORTH_MORE_ROUNDS
+from fabricheck.locate.search.model import WORTH_MORE_ROUNDS, bar
 from fabricheck.locate.search.network import Element, is_sending
 from fabricheck.locate.search.pooled import find_pool_faults
 from fabricheck.locate.search.probes import Log, Probe, ReadingId
@@ -71,6 +71,13 @@ class Assessment:
             explanation, self.strays.readings, excused | spoilt | self._pooled_with_suspects()
         )
         self._located = {pool for fault in self.pool_faults if fault.confirmed for pool in fault.pools}
+
+    @property
+    def masked(self) -> set[Element]:
+        """With no topology: parts that were bad far too often, but only where other traffic may have been."""
+        if self.network.fabric or not self.busy:
+            return set()
+        return {one.part for one in self.flappers if not one.likely and one.proof >= bar(self.network.size)}
 
     @cached_property
     def capacity(self) -> Capacity:

@@ -33,9 +33,11 @@ _WORTH_A_ROUND: Proof = 3  # 2.5 standard errors, in both directions
 _SHARED_FLOWS = 0.8  # of a short pool's: the pool at their other end may be the one
 
 # Other jobs' traffic takes from many pools at once.
-_MOST_SHORT = 2  # pools, or in a large fabric...
-_MOST_SHORT_SHARE = 0.02
-_LOADED = loss_of(0.1)  # what the usual pool lacks; spraying itself costs a few percent
+_MOST_SHORT = 2  # pools may be short by faults,
+_POOLS_PER_SHORT = 8  # and fewer in a small fabric,
+_MOST_SHORT_SHARE = 0.02  # or more in a large one
+_QUIET = loss_of(0.05)  # what the usual lane may lack, since spraying itself costs a few percent
+_LOADED = loss_of(0.1)
 _COLLIDING = loss_of(0.45)  # from here on it may be routes that put two of our flows on each cable
 
 
@@ -98,9 +100,10 @@ class Capacity:
             return
         lacks = {pool: self._lack(pool, excess) for pool in pools}
         usual, spread = centre_and_spread(list(lacks.values()))
-        self.is_loaded = _LOADED < usual < _COLLIDING
-        most = max(_MOST_SHORT, _MOST_SHORT_SHARE * len(pools))
-        while lacks and not self.is_loaded:
+        of_a_lane = median(median(excess[one] for one in flows) for flows in self._flows.values())
+        self.is_loaded = _LOADED < of_a_lane < _COLLIDING
+        most = max(1, min(_MOST_SHORT, len(pools) // _POOLS_PER_SHORT), _MOST_SHORT_SHARE * len(pools))
+        while lacks and of_a_lane < _QUIET and not self.is_loaded:
             pool = max(lacks, key=lacks.__getitem__)
             lack = lacks.pop(pool) - usual
             flows = [one for lane in _lanes(pool) for one in self._flows[lane] if one in excess]

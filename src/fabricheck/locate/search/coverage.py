@@ -67,13 +67,13 @@ class Coverage:
         for pool, readings in log.across.items():  # a blind probe proves a part that it cannot avoid
             if len(pool.parts) == 1 and self._ran_well(readings):
                 elements.update(pool.parts)
-        sound = set(map(network.part_of, elements))
+        sound = set(map(network.part_of, elements)) - state.masked
         if state.busy:  # it may as well be slow by itself, now and then
             bad = (*state.loaded, *(one for one in state.explanation.slow if not log.speeds[one]))
             crossed = {element for reading in bad for element in log.probes[reading].path}
             sound -= {network.part_of(element) for element in crossed if network.is_cable(element)}
-        if self._routing == "ignored":
-            sound -= {part for part in sound if network.is_cable(part) and state.atlas.forwarding}
+        if self._routing == "ignored" and state.atlas.forwarding:
+            sound -= {part for part in sound if network.is_cable(part)}
         return sound
 
     def _ran_well(self, readings: list[ReadingId]) -> bool:

@@ -123,8 +123,8 @@ def pools_are_busy(explanation: Explanation, faults: Sequence[PoolFault]) -> boo
     flows = max(map(len, log.across.values()), default=0)
     for fault in slow:
         # A pool stands out by the flows that miss it. If hardly any do, its readings must look like a fault.
-        pool = fault.pools[0]
-        stands_out = pool.kind == "cable" and len(log.across[pool]) < _MOST_FLOWS_SHARE * flows
+        cables = (pool for pool in fault.pools if pool.kind == "cable")
+        stands_out = any(len(log.across[pool]) < _MOST_FLOWS_SHARE * flows for pool in cables)
         if not stands_out and not _fits_one_part(explanation, fault):
             return True
     return False

@@ -105,8 +105,11 @@ class Watch:
 
     def follow_pools(self) -> bool:
         """As many flows between leaves as can run without sharing links down to a suspected fault's speed."""
-        levels = [fault.level for fault in self.state.pool_faults if self._is_open_pool(fault)]
-        return bool(levels) and self._between_leaves(math.floor(_ROOM_BELOW_FAULT * math.exp(min(levels))))
+        if not (faults := list(filter(self._is_open_pool, self.state.pool_faults))):
+            return False
+        self._between_leaves(math.floor(_ROOM_BELOW_FAULT * math.exp(min(fault.level for fault in faults))))
+        pools = {pool for fault in faults for pool in fault.pools}
+        return any(not pools.isdisjoint(probe.pools) for probe in self.round.probes)
 
     def _is_open_pool(self, fault: PoolFault) -> bool:
         if fault.confirmed:
@@ -153,9 +156,9 @@ class Watch:
         for link in links:
             finder.place(link, clean=True, patience=PATIENCE)
 
-    def _between_leaves(self, least_flows: int) -> bool:
+    def _between_leaves(self, least_flows: int) -> None:
         """A few flows from each leaf, to all the others in turn. Few flows cannot slow each other much."""
-        network, watched, added = self.network, self.state.watched, False
+        network, watched = self.network, self.state.watched
         for ring in rings_of_leaves(self.atlas):
             ends = []
             for leaf in ring:
@@ -169,8 +172,7 @@ class Watch:
                 own = [flows[turn] for flows in ends if turn < len(flows)]
                 steps = 1 + (self.round.number + turn) % max(len(own) - 1, 1)
                 for src, dst in zip(own, rotated(own, steps), strict=True):
-                    added |= self.round.offer(src, dst, crowded=True)
-        return added
+                    self.round.offer(src, dst, crowded=True)
 
     def _is_due(self, link: Link) -> bool:
         return self.round.number <= self._rounds or self.state.watched[link] < self._rounds - 1
