@@ -34,6 +34,11 @@ def command(run_ids: tuple[str, ...], **values: Any) -> None:
     from fabricheck.schedulers.cleaning import clean
 
     options = build(CleanOptions, values)
-    findings = clean(options, run_ids)
-    runs = count(sum(finding.level == "pass" for finding in findings), "run")
-    conclude(findings, f"{'would remove' if options.dry_run else 'removed'} {runs}.", values)
+    done = clean(options, run_ids)
+    runs = count(sum(finding.level == "pass" for finding in done.findings), "run")
+    where = (
+        f"Looked in {' and in '.join(done.places)}."
+        if done.places
+        else f"A run with --on {options.on} leaves nothing to clean."
+    )
+    conclude(done.findings, f"{'would remove' if options.dry_run else 'removed'} {runs}. {where}", values)

@@ -76,15 +76,19 @@ class Leftover:
     remove: Callable[[], None]  # raises CannotTell
 
 
+@dataclass(frozen=True)
+class Leftovers:
+    place: str  # where they were looked for, such as `namespace ml`
+    found: list[Leftover]
+
+
 @runtime_checkable
 class Cleans(Protocol):
     @abstractmethod
     def is_configured(self, access: NamespaceAccess) -> bool: ...
 
     @abstractmethod
-    def leftovers(
-        self, access: NamespaceAccess, everywhere: bool
-    ) -> AbstractContextManager[list[Leftover]]: ...
+    def leftovers(self, access: NamespaceAccess, everywhere: bool) -> AbstractContextManager[Leftovers]: ...
 
 
 @dataclass(frozen=True)

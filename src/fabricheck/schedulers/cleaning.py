@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 
 from fabricheck.model.errors import CannotTell, InputError
 from fabricheck.model.findings import Finding, declare
 from fabricheck.model.wording import listing
-from fabricheck.schedulers.capabilities import Cleans, Leftover
+from fabricheck.schedulers.capabilities import Cleans, Leftover, Leftovers
 from fabricheck.schedulers.clean_options import CleanOptions
 from fabricheck.schedulers.registry import SCHEDULERS
 
@@ -21,9 +22,16 @@ _NOT_FOUND = declare("clean.not-found", ["skip"], "A run that was named has left
 _LEFT = declare("clean.left", ["fail"], "Something could not be removed")
 
 
-def clean(options: CleanOptions, run_ids: Sequence[str] = ()) -> list[Finding]:
+@dataclass(frozen=True)
+class Cleaned:
+    findings: list[Finding]
+    places: list[str]  # where it looked
+
+
+def clean(options: CleanOptions, run_ids: Sequence[str] = ()) -> Cleaned:
     """A run that is still going on may be a colleague's, so it goes only if it is named, or with all."""
-    with _leftovers(options) as found:
+    with _leftovers(options) as searches:
+        found = [leftover for search in searches for leftover in search.found]
         known = dict.fromkeys(leftover.run_id for leftover in found)
         findings = [
             _NOT_FOUND.skip(run_id, f"has left nothing (found: {listing(known) or 'no run'})")
@@ -33,7 +41,7 @@ def clean(options: CleanOptions, run_ids: Sequence[str] = ()) -> list[Finding]:
         for leftover in found:
             if leftover.run_id in run_ids or not run_ids:
                 findings.append(_remove(leftover, bool(run_ids) or options.running_too, options.dry_run))
-    return findings
+    return Cleaned(findings, [search.place for search in searches])
 
 
 def _remove(leftover: Leftover, even_if_active: bool, dry_run: bool) -> Finding:
@@ -52,7 +60,7 @@ def _remove(leftover: Leftover, even_if_active: bool, dry_run: bool) -> Finding:
 
 
 @contextmanager
-def _leftovers(options: CleanOptions) -> Iterator[list[Leftover]]:
+def _leftovers(options: CleanOptions) -> Iterator[list[Leftovers]]:
     cleaners = [
         scheduler
         for name, scheduler in SCHEDULERS.items()
@@ -64,7 +72,4 @@ def _leftovers(options: CleanOptions) -> Iterator[list[Leftover]]:
             "found neither Slurm's commands nor a kubeconfig; a local run leaves nothing to clean"
         )
     with ExitStack() as connections:
-        found = []
-        for scheduler in cleaners:
-            found += connections.enter_context(scheduler.leftovers(options, options.all_namespaces))
-        yield found
+        yield [connections.enter_context(one.leftovers(options, options.all_namespaces)) for one in cleaners]

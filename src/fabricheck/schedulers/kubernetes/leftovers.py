@@ -8,12 +8,20 @@ from contextlib import suppress
 from functools import partial
 
 from fabricheck.model.codec import Json
-from fabricheck.model.errors import CannotTell
+from fabricheck.model.errors import CannotTell, InputError
 from fabricheck.model.wording import listing
-from fabricheck.schedulers.capabilities import Leftover
+from fabricheck.schedulers.capabilities import Leftover, Leftovers
 from fabricheck.schedulers.kubernetes.api import marks
 from fabricheck.schedulers.kubernetes.api.client import Client
-from fabricheck.schedulers.kubernetes.api.kinds import CONFIG_MAPS, JOBS, PODS, SECRETS, SERVICES, Kind
+from fabricheck.schedulers.kubernetes.api.kinds import (
+    CONFIG_MAPS,
+    JOBS,
+    NAMESPACES,
+    PODS,
+    SECRETS,
+    SERVICES,
+    Kind,
+)
 from fabricheck.schedulers.kubernetes.api.nodes import has_condition
 from fabricheck.schedulers.kubernetes.api.transport import ApiError
 from fabricheck.schedulers.kubernetes.faults import PodState
@@ -60,17 +68,32 @@ def _see_pods_off(client: Client, test_id: str, lost: Collection[str]) -> None:
         time.sleep(0.3 + len(pods) / 200)  # a long list is asked for less often
 
 
-def find_leftovers(client: Client) -> list[Leftover]:
+def find_leftovers(client: Client) -> Leftovers:
     """One for each run in the client's namespace, or in all of them. Stored results belong to their owner."""
     runs: dict[tuple[str, str], list[tuple[Kind, Json]]] = {}
     for kind in (JOBS, SERVICES, CONFIG_MAPS, SECRETS, PODS):
         for item in _list(client, kind):
             if test_id := item["metadata"]["labels"].get(marks.TEST_ID):
                 runs.setdefault((item["metadata"]["namespace"], test_id), []).append((kind, item))
-    return [
+    place = f"namespace {client.namespace}" if client.namespace else "every namespace"
+    place += f" of cluster {client.cluster_name}" if client.cluster_name else ""
+    if client.namespace and not runs and _lacks_namespace(client):
+        raise InputError(f"there is no {place}; give --namespace, or --all-namespaces to look in every one")
+    leftovers = [
         _leftover(client.within(namespace), test_id, found)
         for (namespace, test_id), found in sorted(runs.items())
     ]
+    return Leftovers(place, leftovers)
+
+
+def _lacks_namespace(client: Client) -> bool:
+    """Its lists are merely empty then. Not every user may ask."""
+    try:
+        return client.get(NAMESPACES, client.namespace) is None
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return False
 
 
 def _list(client: Client, kind: Kind) -> list[Json]:

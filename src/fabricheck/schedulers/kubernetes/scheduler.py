@@ -52,7 +52,7 @@ class Kubernetes(
         return is_configured(access)
 
     @contextmanager
-    def leftovers(self, access: NamespaceAccess, everywhere: bool) -> Iterator[list[can.Leftover]]:
+    def leftovers(self, access: NamespaceAccess, everywhere: bool) -> Iterator[can.Leftovers]:
         with connect(access) as client:
             yield find_leftovers(client.within("") if everywhere else client)
 

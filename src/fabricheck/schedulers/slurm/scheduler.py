@@ -37,8 +37,8 @@ class Slurm(can.Scheduler, can.Drains, can.Cleans, can.OffersNodes, can.Inspects
     def is_configured(self, access: object) -> bool:
         return which("squeue") is not None
 
-    def leftovers(self, access: object, everywhere: bool) -> AbstractContextManager[list[can.Leftover]]:
-        return nullcontext(find_leftovers())
+    def leftovers(self, access: object, everywhere: bool) -> AbstractContextManager[can.Leftovers]:
+        return nullcontext(can.Leftovers("your Slurm jobs", find_leftovers()))
 
     def inspect(self, access: object, job: str) -> AbstractContextManager[FoundJob | None]:
         return nullcontext(find_job(job))
