@@ -191,7 +191,10 @@ def test_other_files_are_taken_into_account(fabricheck, tmp_path):
     )
     result = fabricheck("lint", tmp_path)
     assert "cluster.yaml:5: NCCL_IB_GID_INDEX=3" in result.stdout and "needs daemon v1.0.17" in result.stdout
-    assert result.exit_code == 1 and result.stdout.endswith("FAIL: 1 pod template with GPUs in 2 files\n")
+    assert result.exit_code == 1
+    assert result.stdout.endswith(
+        "FAIL: 1 failure and 1 warning. Read 1 pod template with GPUs in 2 files.\n"
+    )
 
 
 def test_mounted_scripts_and_settings_are_read(lint):

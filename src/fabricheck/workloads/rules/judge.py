@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from fabricheck.model import codec
 from fabricheck.model.errors import InputError
-from fabricheck.model.findings import DECLARED, Finding, declare, ignoring
+from fabricheck.model.findings import DECLARED, Finding, counted, declare, ignoring
 from fabricheck.model.wording import count
 from fabricheck.workloads import trainer
 from fabricheck.workloads.checks import Skipped
@@ -79,7 +80,10 @@ class Lint:
 
     @property
     def scope(self) -> str:
-        return f"{count(self.templates, 'pod template')} with GPUs in {count(self.files, 'file')}"
+        levels = Counter(finding.level for finding in counted(self.findings))
+        found = f"{count(levels['fail'], 'failure')} and {count(levels['warn'], 'warning')}"
+        read = f"{count(self.templates, 'pod template')} with GPUs in {count(self.files, 'file')}"
+        return f"{found}. Read {read}."
 
     def strictly(self) -> Lint:
         """A gate that has seen no GPU pod has proved nothing. Other skips have nothing to do with GPUs."""
