@@ -122,3 +122,17 @@ def test_the_shell_completes_options():
     }
     shown = subprocess.run([sys.executable, "-m", "fabricheck"], env=words, capture_output=True, text=True)
     assert shown.stdout == "plain,--require-rdma\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "meant"),
+    [
+        ("check", "--cordon", "--drain"),
+        ("patrol", "--cordon", "--drain"),
+        ("check", "--uncordon", "--put-back"),
+        ("locate", "--resume", "--undo"),
+    ],
+)
+def test_a_schedulers_word_points_to_our_flag(fabricheck, name, typed, meant):
+    result = fabricheck(name, typed)
+    assert (result.exit_code, meant in result.stderr, "--config" in result.stderr) == (2, True, False)

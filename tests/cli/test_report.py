@@ -101,3 +101,18 @@ def test_the_commands_of_the_guide(fabricheck, tmp_path, monkeypatch):
     assert commands
     for command in commands:
         assert fabricheck(*command).exit_code == 0, command
+
+
+def test_html_under_another_name_is_said_to_be_html(fabricheck, run, tmp_path):
+    said = fabricheck("report", run, "-o", tmp_path / "a.pdf").stderr
+    assert (tmp_path / "a.pdf").read_text().startswith("<!DOCTYPE")
+    assert "a.pdf will hold HTML" in said and "For a PDF" in said
+    assert "HTML" not in fabricheck("report", run, "-o", tmp_path / "a.HTM").stderr
+
+
+def test_out_points_to_o_only_if_it_is_typed(fabricheck, run, tmp_path):
+    (page := tmp_path / "a.html").write_text("kept")
+    result = fabricheck("report", run, "--out", page)
+    assert (result.exit_code, page.read_text(), "give -o" in result.stderr) == (1, "kept", True)
+    assert not fabricheck("report", run, env={"FABRICHECK_OUT": str(tmp_path)}).stderr
+    assert "-o writes" in fabricheck("report", "nightly", "--on=kubernetes", "--out", page).stderr

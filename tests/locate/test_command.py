@@ -1,8 +1,10 @@
 import json
 import shlex
 import sys
+from contextlib import nullcontext
 from itertools import combinations
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -142,3 +144,12 @@ def test_a_fabric_that_is_slow_everywhere_is_not_said_to_run_well(fabricheck):
     assert done.exit_code == 1
     assert "ran well" not in done.stdout
     assert "48% of their 25 GB/s" in done.stdout and "0 of 3 hosts are safe" in done.stdout
+
+
+@pytest.mark.parametrize(("flags", "did"), [((), "returned"), (("--dry-run",), "would return")])
+def test_undo_counts_the_hosts_that_it_returns(fabricheck, monkeypatch, flags, did):
+    reasons = {"a": "fabricheck: slow", "b": "fabricheck: slow", "c": "new fan"}
+    service = SimpleNamespace(verb="cordoned", nodes=lambda: reasons, put_back=lambda host: None)
+    monkeypatch.setattr("fabricheck.run.drain._service", lambda options: nullcontext(service))
+    result = fabricheck("locate", "--on=kubernetes", "--undo", "--nodes=a,b,c", *flags)
+    assert result.stdout.endswith(f"PASS: {did} 2 hosts, untested.\n")

@@ -136,6 +136,11 @@ verbose_option = click.option("-v", "--verbose", is_flag=True, help="Also show w
 ignore_option = options_from(Criteria, only=["ignore"])
 
 
+def is_typed(name: str) -> bool:
+    """A variable or a shared key of the file may be meant for another command."""
+    return click.get_current_context().get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
+
+
 def silenced(result: J, values: Mapping[str, Any]) -> J:
     """A command's result, with `--ignore` applied to its findings."""
     return dataclasses.replace(result, findings=worst_first(ignoring(result.findings, values["ignore"])))

@@ -11,6 +11,13 @@ from fabricheck.model.options import OptionSpec
 from fabricheck.model.units import parse_duration
 
 _DURATION_UNITS = (("h", 3600), ("m", 60))
+# The schedulers' own words for what these flags do. A likeness of spelling would suggest others.
+_MEANT = {
+    "--cordon": ("--drain",),
+    "--uncordon": ("--put-back", "--undo"),
+    "--undrain": ("--put-back", "--undo"),
+    "--resume": ("--put-back", "--undo"),
+}
 
 
 class HelpfulCommand(click.Command):
@@ -18,6 +25,17 @@ class HelpfulCommand(click.Command):
         """`-h` shows the `common` flags, in that order. A command with few options needs no such list."""
         super().__init__(*args, **kwargs)
         self.common = common
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            own = {flag for param in self.params for flag in param.opts}
+            if meant := [flag for flag in _MEANT.get(error.option_name, ()) if flag in own]:
+                flags = " or ".join(map(repr, meant))
+                message = f"No such option {error.option_name!r}. Did you mean {flags}?"
+                raise click.NoSuchOption(error.option_name, message, ctx=ctx) from None
+            raise
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[click.Parameter]] = {"Options": []}

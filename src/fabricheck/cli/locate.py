@@ -11,6 +11,7 @@ from fabricheck.cli.common import (
     build,
     conclude,
     format_option,
+    is_typed,
     options_from,
     print_json,
     progress,
@@ -30,6 +31,7 @@ from fabricheck.locate.options import LocateOptions, SourceOptions
 from fabricheck.model.codec import document
 from fabricheck.model.criteria import Criteria
 from fabricheck.model.errors import InputError
+from fabricheck.model.wording import count
 from fabricheck.run.options import DrainOptions
 from fabricheck.suites.node.options import NodeOptions
 from fabricheck.suites.options import CheckOptions
@@ -88,14 +90,10 @@ def _refuse_contradictions(source: SourceOptions, acting: DrainOptions) -> None:
     chosen = [flag for flag, value in {**given, "--undo": acting.undo or None}.items() if value is not None]
     if len(chosen) > 1 or (acting.undo and acting.drain):
         raise InputError(f"{chosen[0]} cannot go with {[*chosen, '--drain'][1]}")
-    if source.column and source.results is None and _is_typed("column"):
+    if source.column and source.results is None and is_typed("column"):
         raise InputError("--column is for --results")
     if source.adapters and source.probe_command is None:
         raise InputError("--adapters is for --probe-command; on a runner, set NCCL_IB_HCA with --env")
-
-
-def _is_typed(name: str) -> bool:
-    return click.get_current_context().get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
 
 
 def _locate(options: CheckOptions, source: SourceOptions, values: dict[str, Any]) -> Report:
@@ -148,4 +146,5 @@ def _undo(options: CheckOptions, values: dict[str, Any]) -> NoReturn:
     from fabricheck.run.drain import undo_drain
 
     findings = undo_drain(options, dry_run=values["dry_run"])
-    conclude(findings, "nothing was changed." if values["dry_run"] else "no probe was run.", values)
+    hosts = count(sum(finding.id in ("drain.undone", "drain.planned") for finding in findings), "host")
+    conclude(findings, f"{'would return' if values['dry_run'] else 'returned'} {hosts}, untested.", values)

@@ -13,6 +13,7 @@ from fabricheck.cli.common import (
     build,
     finish,
     ignore_option,
+    is_typed,
     options_from,
     progress,
     silenced,
@@ -47,7 +48,7 @@ _SUFFIXES = {".json": "json", ".md": "markdown", ".prom": "prometheus", ".tap": 
 )
 @click.option(
     "--out",
-    type=click.Path(path_type=Path, file_okay=False),
+    type=click.Path(path_type=Path, readable=False),
     metavar="DIR",
     help="Where to keep a fetched run.  [default: ./fabricheck-runs/RUN]",
 )
@@ -83,6 +84,10 @@ def command(run: str, output_format: str | None, output: str | None, strict: boo
             "--format table is for the terminal; with -o choose markdown, html or another format"
         )
     source = _fetched(run, values)
+    if source == run and is_typed("out"):
+        _note_at_the_end("--out was not used: it is for a run that is fetched. To write a file, give -o.")
+    if output and not output_format and chosen == "html":
+        _note_if_not_named_html(Path(output))
     if run != "-" and (files := run_files(Path(source))):
         finish(_draw_trend(files, chosen, output, values), strict=strict)
     report = with_ignored(load_run(source), values["ignore"])
@@ -91,6 +96,19 @@ def command(run: str, output_format: str | None, output: str | None, strict: boo
     else:
         _deliver(WRITERS[chosen](report), output)
     finish(report.findings, strict=strict)
+
+
+def _note_at_the_end(words: str) -> None:
+    """Where a long table does not push it off the screen."""
+    click.get_current_context().call_on_close(lambda: progress(words))
+
+
+def _note_if_not_named_html(output: Path) -> None:
+    if output.suffix.lower() not in (".html", ".htm"):
+        progress(
+            f"{output} will hold HTML; --format chooses another format. "
+            "For a PDF, write a .html file and print that from a browser."
+        )
 
 
 def _deliver(text: str, output: str | None) -> None:
@@ -129,6 +147,8 @@ def _fetched(run: str, values: dict[str, Any]) -> str | Path:
     scheduler = SCHEDULERS.get(values["on"])
     if not isinstance(scheduler, KeepsRuns) or run == "-" or "/" in run or Path(run).exists():
         return run
+    if values["out"] and values["out"].is_file():
+        raise InputError(f"--out takes a folder, and {values['out']} is a file; -o writes a report to a file")
     destination = values["out"] or DEFAULT_PARENT / (f"{run}-all" if values["every"] else run)
     return scheduler.fetch(build(NamespaceAccess, values), run, destination, every=values["every"])
 
