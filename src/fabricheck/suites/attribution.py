@@ -12,12 +12,12 @@ from fabricheck.model.grouping import grouped
 _ALIKE = "Every host fails alike"
 _SHARED_CAUSE = f"{_ALIKE}, so look first at what they share: the image, the options or a switch."
 # No switch causes these, and their own fix says what to change.
-_OF_THE_SOFTWARE = ("environment.", "run.no-torch", "run.missing-gpus")
+_OF_THE_SOFTWARE = ("environment.", "run.no-torch", "run.missing-gpus", "kubernetes.cannot-start")
+_CHECK_THE_IMAGE = "Check the image's name and tag"
 _TAKEN_AWAY = (
     "kubernetes.pod-deleted",
     "kubernetes.pod-evicted",
     "kubernetes.oom-killed",
-    "kubernetes.image-pull",
     "kubernetes.cannot-start",
     "slurm.step-cancelled",
 )
@@ -31,7 +31,11 @@ _FROM_A_PULL = re.compile(
 
 def is_imposed(finding: Finding) -> bool:
     """A person, the scheduler, the run's own limits or a registry took the host out. It may well be sound."""
-    return finding.id in _TAKEN_AWAY or (
+    return finding.id in _TAKEN_AWAY or _is_a_failed_pull(finding)
+
+
+def _is_a_failed_pull(finding: Finding) -> bool:
+    return finding.id == "kubernetes.image-pull" or (
         finding.id in _NOT_STARTED and bool(_FROM_A_PULL.search(finding.message))
     )
 
@@ -70,13 +74,20 @@ def said_once(findings: Iterable[Finding], hosts: Collection[str]) -> Iterator[F
 
 
 def as_shared(finding: Finding, hosts: Iterable[str], part: str = "") -> Finding:
+    return finding.on().but(subject=compress(hosts) + part, fix=_shared_fix(finding))
+
+
+def _shared_fix(finding: Finding) -> str:
+    if _is_a_failed_pull(finding):
+        first = "" if finding.fix.startswith(_CHECK_THE_IMAGE) else f"{_CHECK_THE_IMAGE}. "
+        return f"{first}{finding.fix} {_ALIKE}."
     preface = f"{_ALIKE}." if finding.id.startswith(_OF_THE_SOFTWARE) else _SHARED_CAUSE
-    return finding.on().but(subject=compress(hosts) + part, fix=f"{preface} {finding.fix}")
+    return f"{preface} {finding.fix}"
 
 
 def is_of_all_hosts(finding: Finding) -> bool:
     """It came from `as_shared`, and names no part. Stored runs hold nothing but its words to tell by."""
-    return finding.fix.startswith(_ALIKE) and not re.search("[/ ]", finding.subject)
+    return _ALIKE in finding.fix and not re.search("[/ ]", finding.subject)
 
 
 def _likeness(finding: Finding) -> tuple[str, str, str, str]:

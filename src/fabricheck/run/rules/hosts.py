@@ -27,6 +27,7 @@ _LEFT_OUT = declare(
 
 _GONE_WITHOUT_A_CAUSE = ("run.host-lost", "run.missing-hosts")
 _IS_SILENT = re.compile(r"Slurm has it as \S*not_responding|not [Rr]eady")
+_IS_TAKEN_OUT = re.compile(r"cordoned|Slurm has it as \S*drain")  # ours are tested, or give our reason
 
 
 def judge_absences(evidence: Evidence) -> Iterator[Finding]:
@@ -48,6 +49,8 @@ def _advice_on_absence(reason: str) -> str:
         return "It does not answer its scheduler. Check its power, its network, and its slurmd or kubelet."
     if MARK in reason:
         return "Once it is mended, have an administrator test it beside two healthy hosts, with --put-back."
+    if _IS_TAKEN_OUT.match(reason):
+        return "Somebody else took it out. Test it once they return it, or skip it with --nodes idle."
     return "Test it when it is free and in service, or skip such nodes with --nodes idle."
 
 

@@ -212,10 +212,11 @@ def _image(pod: PodState) -> Iterator[Finding]:
         causes = [message for message in messages if message.startswith("Failed to pull")]
         cause = causes[-1] if causes else _text(waiting.get("message"))
         if not _PASSING_PULL.search(cause):
+            image = pod.container(status["name"]).get("image")
             yield _IMAGE_PULL.fail(
                 pod.subject,
-                f"cannot pull {pod.container(status['name']).get('image')} ({waiting['reason']}): {cause}",
-                "Check the image's name and tag, that the node reaches its registry, and --pull-secret.",
+                f"cannot pull {image} ({waiting['reason']}): {cause}",
+                f"Check the image's name and tag ({image}), the way to its registry, and --pull-secret.",
             )
 
 
