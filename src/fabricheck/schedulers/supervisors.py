@@ -25,7 +25,8 @@ _TICK_S = 0.25
 _FOLLOW_S = 1.0
 _SHUTDOWN_S = 10.0
 _JOIN_S = 120.0  # a node may still be unpacking its image
-_STRAGGLER_S = 20.0  # once half have joined; or as long again as they took, if that is more
+# Once half have joined, the others get as long again, and at least this long after the latest to join.
+_STRAGGLER_S = 20.0
 _MOST_RESTARTS = 4  # when so many leaders fail in turn, it is not the nodes
 
 
@@ -137,7 +138,7 @@ class Supervisors:
             self._give_up_on(self.roster.awaited, time.monotonic() - began)
 
     def _await_hosts(self, began: float) -> None:
-        give_up, half_joined = time.monotonic() + self._join_s, False
+        give_up, half_joined, joined = time.monotonic() + self._join_s, False, 0
         while self.connected and not self.roster.faults:
             ticked = self.pump()
             if not ticked and len(self.roster.heard) < self._plan.nodes - len(self.roster.lost):
@@ -147,7 +148,8 @@ class Supervisors:
                 return
             if not half_joined and len(self.roster.heard) >= len(awaited) > 0:
                 give_up, half_joined = now + max(_STRAGGLER_S, now - began), True
-            if not set(self._runner.still_starting()).isdisjoint(awaited):
+            more_have_joined, joined = len(self.roster.heard) > joined, len(self.roster.heard)
+            if more_have_joined or not set(self._runner.still_starting()).isdisjoint(awaited):
                 give_up = max(give_up, now + _STRAGGLER_S)
             if now > give_up:
                 return
