@@ -108,6 +108,11 @@ def test_an_unclear_host_column_is_refused_until_it_is_chosen(text):
     assert read_guid_map(text, "map", ["host=2"]) == {0xA1: "n1"}
 
 
+def test_a_column_of_devices_is_not_taken_for_the_hosts():
+    with pytest.raises(InputError, match="--guid-column host="):
+        read_guid_map("device,port_guid\nmlx5_0,0xa1\n", "map")
+
+
 def test_a_numbered_guid_map_of_a_real_fabric(fabricheck, corpus, tmp_path):
     lines = (corpus / "sharp-topology/azure-nodes_guids.txt").read_text().splitlines()
     rows = [f"{number},{line.replace(': ', ',')}" for number, line in enumerate(lines)]

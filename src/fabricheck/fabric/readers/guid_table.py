@@ -14,6 +14,7 @@ ROLES = ("host", "guid")
 
 # The first pattern that fits a column decides: beside `hostname`, `node` or `name` is something else.
 _HOSTS = (r"host(name)?s?", r"(node|server|machine|system|computer|instance|vm)(name)?s?", r"name")
+_NOT_HOSTS = r"(device|dev|hca|ca|adapter|nic|interface|port|rack)(name)?"
 _OF_A_SWITCH = re.compile(r"switch|leaf|^sw|peer|remote|neighbo|^(sys|system)(image|img)?guid")
 _MOST_TITLE_ROWS = 30
 
@@ -75,7 +76,8 @@ def _by_header(
     filled = {index for row in rows for index, cell in enumerate(row[: len(header)]) if has_guid(cell)}
     texts = [index for index, key in enumerate(keys) if key and index not in filled]
     named = ([index for index in texts if re.fullmatch(pattern, keys[index])] for pattern in _HOSTS)
-    hosts = [chosen["host"]] if "host" in chosen else next(filter(None, named), texts)
+    others = [] if all(re.fullmatch(_NOT_HOSTS, keys[index]) for index in texts) else texts
+    hosts = [chosen["host"]] if "host" in chosen else next(filter(None, named), others)
     if len(hosts) != 1:
         raise InputError(f"{source}: which of {every} is the host? Choose with --guid-column host=HEADER")
     own = [index for index in sorted(filled) if not _OF_A_SWITCH.search(keys[index])]
