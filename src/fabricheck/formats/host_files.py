@@ -8,12 +8,11 @@ from typing import Any
 
 from fabricheck.formats.columns import header_key
 from fabricheck.formats.hostlist import expand
-from fabricheck.formats.text import read_text, source_name
+from fabricheck.formats.text import read_text, source_name, unfenced
 from fabricheck.model.errors import InputError
 
 _LIMIT = 64 * 2**20
 _YAML = re.compile(r"^\s*(?:hosts|children):(?:\s|$)|\A\s*\{|^- ", re.MULTILINE)
-_FENCE = re.compile(r"^```\w*$", re.MULTILINE)
 _TOTAL = re.compile(r"(?i)(?:grand |sub)?total:?")
 _MOST_TITLE_ROWS = 10
 _SECTION = re.compile(r"\[([A-Za-z_][\w.-]*)(?::(\w+))?\]")
@@ -37,7 +36,7 @@ def read_hosts(hostlist: str) -> list[str]:
 
 
 def hosts_in(text: str, source: str) -> list[str]:
-    text = _FENCE.sub("", text)
+    text = unfenced(text)
     if _YAML.search(text):
         from fabricheck.formats.yaml_reader import read_yaml
 

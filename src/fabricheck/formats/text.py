@@ -20,6 +20,7 @@ DEFAULT_LIMIT = 512 * 2**20
 _BLOCK = 2**16  # with larger blocks the allocator maps and unmaps pages for each one
 _LONGEST_LINE = 2**20
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-B]|[=>78])")
+_FENCE = re.compile(r"^```\w*[ \t\r]*$", re.MULTILINE)
 _LONE_RETURNS = re.compile(r"\r+\n?")
 
 
@@ -80,6 +81,11 @@ def clean(text: str) -> str:
     if not text.isascii():
         text = text.replace("\xa0", " ").replace("\ufeff", "").replace("\u200b", "")
     return text
+
+
+def unfenced(text: str) -> str:
+    """Without the lines that mark code in a ticket or a chat. The other lines keep their numbers."""
+    return _FENCE.sub("", text) if "```" in text else text
 
 
 def read_blocks(source: str | Path, limit: int | None = None) -> Iterator[bytes]:
