@@ -1,6 +1,7 @@
 """A job's files as colleagues send them: packed, mixed, renamed or in part."""
 
 import io
+import json
 import shutil
 import tarfile
 import tempfile
@@ -10,6 +11,7 @@ import pytest
 
 from fabricheck.explain import archives, inputs
 from fabricheck.explain.run import explain
+from tests.explain.flight.simulated import load
 from tests.explain.flight.test_real_jobs import JOBS
 from tests.logs import explained, job, problems, start, table, warn
 from tests.support import ids
@@ -143,6 +145,19 @@ def test_one_ranks_log_says_that_the_fault_is_with_another(name):
     message = explain([JOBS / name / "rank0.log"]).findings[0].message
     assert "probably not its own" in message and "Only 1 of 4 ranks" in message
     assert not any("not its own" in finding.message for finding in explain([JOBS / name]).findings)
+
+
+def test_a_dump_from_a_ticket_is_not_taken_for_missing(tmp_path):
+    (pasted := tmp_path / "rank0.json").write_text(
+        f"```json\n{json.dumps(load(JOBS / 'frozen/trace_0'))}\n```\n"
+    )
+    assert explain([pasted, JOBS / "frozen/trace_1", JOBS / "frozen/trace_2"]).culprit_ranks == (3,)
+
+
+def test_an_answer_of_ras_may_have_its_keys_in_another_order(tmp_path):
+    text = (JOBS / "frozen/ras.json").read_text().replace('"nvml_dev": 0\n', '"nvml_dev": 0,\n')
+    answer = json.loads(text[text.index("{") :])
+    assert explained(tmp_path, json.dumps(dict(reversed(answer.items())))).culprit_ranks == (3,)
 
 
 def test_an_error_of_its_own_gets_no_such_caution(tmp_path):

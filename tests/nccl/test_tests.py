@@ -5,6 +5,7 @@ from statistics import fmean
 import pytest
 
 from fabricheck.explain.run import explain
+from fabricheck.model.errors import InputError
 from fabricheck.model.measurements import COLLECTIVES
 from fabricheck.nccl.pplx import read_pplx
 from fabricheck.nccl.tests import read_nccl_tests
@@ -65,6 +66,10 @@ def test_the_json_report_whole_and_cut_short(tmp_path):
     whole, cut = explained(tmp_path, json.dumps(report), json.dumps(report)[:-99]).benchmarks
     assert (whole.op, whole.ranks, whole.complete, whole.peak.busbw_gb_s) == ("all-reduce", 2, True, 215.5)
     assert not cut.complete
+    for text in (json.dumps(report, sort_keys=True), f"```json\n{json.dumps(report, indent=1)}\n```\n"):
+        assert explained(tmp_path, text).benchmarks[0].peak.busbw_gb_s == 215.5
+    with pytest.raises(InputError, match="not as nccl-tests writes its JSON"):
+        explained(tmp_path, json.dumps({**report, "config": {}}))
 
 
 def test_the_tool_rejecting_its_own_average_is_a_failure():
@@ -93,6 +98,14 @@ def test_a_pplx_table(recode):
         (7_569_408, 83.6),
         (14_680_064, 102.3),
     ]
+
+
+@pytest.mark.parametrize("gap", [",", ";", '","'])
+def test_a_pplx_table_that_a_spreadsheet_saved(tmp_path, gap):
+    [saved, _], [printed, _] = (
+        explained(tmp_path, pplx_table().replace("\t", one)).benchmarks for one in (gap, "\t")
+    )
+    assert saved.complete and saved.measurements == printed.measurements
 
 
 def test_a_pplx_table_is_complete_only_with_its_last_row():

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
 
+from fabricheck.formats.text import unfenced
 from fabricheck.model.errors import InputError
 from fabricheck.model.units import format_size
 from fabricheck.nccl.benchmark_logs import BenchmarkLog
@@ -16,11 +18,14 @@ from fabricheck.nccl.tests_rows import Half, Row, op_named
 from fabricheck.nccl.tests_table import Table
 
 _LIMIT = 32 * 2**20
+_OWN_KEY = re.compile(r'"(?:average_bus_band\w+|out_of_place)"\s*:\s*\{')
 
 
 def is_nccl_tests_json(start: str) -> bool:
-    return (
-        start[:100].lstrip().startswith("{") and '"version"' in start[:100] and '"start_time"' in start[:200]
+    """As it was written, or with its keys in another order, as `jq -S` leaves them."""
+    opening = unfenced(start[:200]).lstrip()
+    return opening.startswith("{") and (
+        ('"version"' in opening and '"start_time"' in opening) or bool(_OWN_KEY.search(start))
     )
 
 
@@ -35,9 +40,15 @@ def read_nccl_tests_json(blocks: Iterable[str], source: str) -> BenchmarkLog:
             )
     start = quote_line(source, 1, "nccl-tests' JSON report")
     try:
-        return _filled(Table(start, columns="redop root #wrong"), json.loads(text)).freeze()
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+        content = json.loads(unfenced(text))
+    except (ValueError, RecursionError):
         return Table(start).freeze()
+    try:
+        return _filled(Table(start, columns="redop root #wrong"), content).freeze()
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, StopIteration) as error:
+        raise InputError(
+            f"{source} is whole, but not as nccl-tests writes its JSON: {error!r:.100}"
+        ) from error
 
 
 def _filled(table: Table, content: dict[str, Any]) -> Table:

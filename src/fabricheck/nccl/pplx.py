@@ -11,11 +11,13 @@ from fabricheck.nccl.evidence import Quote
 from fabricheck.nccl.log import quote_line
 
 _WORLD = re.compile(r"\bEP=(\d{1,6})\s+DP=(\d{1,6})")
-_HEADER = re.compile(r"\bE\s+E/tok\s+tok\s+dim\b")
+_GAP = r'[\s,;"]+'  # a spreadsheet saves the table as CSV
+_HEADER = re.compile(rf"\bE{_GAP}E/tok{_GAP}tok{_GAP}dim\b")
+_FIGURE = r"(\d{1,12}\.\d+)"
 # The unit and the sign come out of copying and recoding as almost anything.
-_CELLS = r"(\d{1,12}\.\d+)\S{1,6}s\s*\S{1,6}\s*(\d{1,12}\.\d+)\S{1,6}s\s+(\d{1,12}\.\d+)\s?GB/s\s+(\d{1,18})"
+_CELLS = rf"{_FIGURE}\S{{1,6}}s\s*\S{{1,6}}\s*{_FIGURE}\S{{1,6}}s{_GAP}{_FIGURE}\s?GB/s{_GAP}(\d{{1,18}})"
 _STAGE = re.compile(_CELLS)
-_ROW = re.compile(rf"\b(\d{{1,9}})\s+(\d{{1,9}})\s+(\d{{1,9}})\s+(\d{{1,9}})\s+(?={_CELLS})")
+_ROW = re.compile(r"\b" + rf"(\d{{1,9}}){_GAP}" * 4 + f"(?={_CELLS})")
 _SAVED = re.compile(r"all_to_all\.tsv")
 # The reader takes nothing from a line that matches none of these.
 PPLX_PATTERNS = (_WORLD, _HEADER, _STAGE, _SAVED)

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from fabricheck.formats.text import clean, sniff_encoding
+from fabricheck.formats.text import clean, sniff_encoding, unfenced
 from fabricheck.model.grouping import grouped
 
 _HEAD = 4096
@@ -120,7 +120,7 @@ def _is_dump(path: str, head: bytes, words: str) -> bool:
         # Checkpoints are pickles too. A dump with deep stacks may show only them at its start.
         stacks = all(key in words for key in ("frames", "filename", "line"))
         return bool(_DUMP_KEY.search(words)) or stacks or "trace" in os.path.basename(path)
-    is_object = re.match(r'\s*\{\s*"(?!log")', words)
+    is_object = re.match(r'\s*\{\s*"(?!log")', unfenced(words))
     return bool(is_object and _DUMP_KEY.search(words))
 
 

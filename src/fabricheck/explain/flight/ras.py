@@ -14,7 +14,7 @@ from fabricheck.model.errors import InputError
 
 LARGEST_ANSWER = 256 * 2**20
 
-_JSON_START = re.compile(r'\{\s*"(?:nccl_version|communicators\w*)"')
+_JSON_START = re.compile(r'\{\s*"(?:nccl_version|cuda_\w+_version|communicators\w*|ras)"')
 _LOST_COMMA = re.compile(r'("nvml_dev":\s*-?\d+)(\s*"status")')  # NCCL 2.28.7 and 2.28.9
 _TOTALS = re.compile(r"\(total\)\s+\(total\)\s+\d+\s+\S+\s+\S+\s+(\d{1,9})\s")
 _ROW = re.compile(r"(\d{1,9})\s+\d+\s+\d+\s+[\d-]+\s+(\d{1,9})\s+\d+\s+[A-Z]")

@@ -25,7 +25,7 @@ from typing import Any, NoReturn
 from fabricheck.explain.flight.digest import digest
 from fabricheck.explain.flight.model import Dump
 from fabricheck.explain.flight.plain_pickle import Refused, load_plain
-from fabricheck.formats.text import read_bytes, sniff_encoding
+from fabricheck.formats.text import read_bytes, sniff_encoding, unfenced
 from fabricheck.model.errors import InputError
 
 LARGEST_DUMP = 128 * 2**20  # 2,000 entries take about 1 MiB
@@ -76,7 +76,7 @@ def read_dump(path: str, rank: int, load: _Loader = load_plain) -> Dump:
 
 def _load_json(data: bytes) -> Any:
     try:
-        return json.loads(data.decode(sniff_encoding(data[:400]), "replace"))
+        return json.loads(unfenced(data.decode(sniff_encoding(data[:400]), "replace")))
     except RecursionError:
         raise Refused("is nested too deep") from None
     except ValueError:
