@@ -30,7 +30,7 @@ discovery:
   securityContext: {privileged: true, runAsUser: 0, runAsNonRoot: false}
   resources: {}
   # Either of these takes the place of live discovery, and then nothing is privileged.
-  file: ""  # a topology's text, best given with --set-file
+  file: ""  # a topology's text of up to about 500 kB, best given with --set-file
   configMap: ""  # an existing ConfigMap with the key `topology`, which may be gzipped
 
 guids:

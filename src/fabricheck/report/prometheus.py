@@ -15,6 +15,7 @@ from fabricheck.report.model import Report
 from fabricheck.suites.benchmarks.grids import sweeps
 
 # Prometheus asks for base units: bytes and seconds.
+# The label `host` is what the node exporter's `node_uname_info` calls `nodename`, so the two can be joined.
 HELP = {
     "info": "Always 1; the labels describe the run.",
     "verdict": "1 for the run's verdict and 0 for the others.",
