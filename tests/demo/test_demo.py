@@ -30,3 +30,10 @@ def test_it_says_that_it_is_a_simulation_and_leaves_files_to_try_other_commands_
     assert "64 simulated hosts" in Path("fabricheck-demo/report.html").read_text()
     assert fabricheck("report", "fabricheck-demo").stdout == done.stdout
     assert "PASS: 64 hosts in 4 torsets" in fabricheck("topology", "fabricheck-demo/fabric.txt").stdout
+
+
+def test_a_folder_that_cannot_be_made_gets_advice_that_can_be_followed(fabricheck):
+    Path("fabricheck-demo").touch()
+    done = fabricheck("demo")
+    assert done.exit_code == 2
+    assert "run the demo in another folder" in done.stderr

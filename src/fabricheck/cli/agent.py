@@ -15,7 +15,8 @@ from fabricheck.model.errors import InputError
 def command(file: str) -> None:
     """Write the agent zip to FILE: agent.zip by default, or - for standard output.
 
-    It runs `detect`, `exec` and `watch` wherever there is Python 3.9, with nothing installed.
+    It runs `detect`, `exec` and `watch` wherever there is Python 3.9, with nothing installed. It takes
+    options from the command line alone, and not from variables or fabricheck.toml.
 
     \b
     Example:

@@ -16,8 +16,8 @@ from fabricheck.suites.node.options import NodeOptions
 from fabricheck.suites.options import CheckOptions, for_benchmark
 
 _COMMON = (
-    "--on --nodes --image --gpus --min-bytes --max-bytes --min-busbw --require-rdma --engine --partition "
-    "--namespace --out --format"
+    "--on --nodes --image --python --gpus --min-bytes --max-bytes --min-busbw --require-rdma --engine "
+    "--partition --namespace --out --format"
 )
 
 

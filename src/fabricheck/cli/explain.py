@@ -26,7 +26,7 @@ _COMMON = "--job --namespace --expect-rate --expect-nodes --require-rdma --ignor
 
 
 @click.command("explain", cls=Command, common=_COMMON.split())
-@click.argument("files", nargs=-1, metavar="FILE...", type=click.Path(readable=False, allow_dash=True))
+@click.argument("files", nargs=-1, metavar="[FILE]...", type=click.Path(readable=False, allow_dash=True))
 @options_from(JobOptions, "A job in a cluster")
 @options_from(ExplainOptions, "What to expect")
 @options_from(Criteria, "What to expect")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from fabricheck.demo.fabric import HOSTS, RAILS, dump_fts, ibnetdiscover, rail_optimised_fabric
@@ -11,6 +12,7 @@ from fabricheck.locate.driver import FabricSearch
 from fabricheck.locate.evidence import SIMULATED
 from fabricheck.locate.routes import read_routes
 from fabricheck.locate.search.inventory import described_endpoints
+from fabricheck.model.errors import InputError
 from fabricheck.model.files import write_atomically
 from fabricheck.report.model import Report
 from fabricheck.run.without_runner import RunRecord
@@ -19,6 +21,7 @@ from fabricheck.suites.options import CheckOptions
 
 
 def run_demo(out: Path, seed: int, progress: Progress) -> Report:
+    _require_writable(out)
     fabric, options = rail_optimised_fabric(), CheckOptions(out=out)
     simulation = Simulation(fabric, seed)
     hosts = list(dict.fromkeys(adapter.host for adapter in fabric.adapters))
@@ -38,3 +41,10 @@ def run_demo(out: Path, seed: int, progress: Progress) -> Report:
     )
     search.run(simulation.measure)
     return record.close("locate", locate=search.evidence(SIMULATED))
+
+
+def _require_writable(out: Path) -> None:
+    """The usual error would advise --out, which the demo lacks so that it never displaces a real run."""
+    folder = out if out.exists() else out.parent
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"cannot write to {out.absolute()}; run the demo in another folder")

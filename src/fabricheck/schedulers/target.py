@@ -68,7 +68,7 @@ class Target:
         parse=parse_duration,
         minimum=1,
     )
-    keep: bool = option(False, "Leave what the run created in the cluster.")
+    keep: bool = option(False, "Leave what the run created in Kubernetes and in the trackers.")
     exclude: str | None = option(None, "Nodes to keep off: a host list, or @FILE.", metavar="HOSTS")
     start_timeout: float = option(
         900.0,
