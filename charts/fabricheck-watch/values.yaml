@@ -1,13 +1,16 @@
 # A DaemonSet runs `fabricheck watch` and `fabricheck publish`, and a CronJob runs `fabricheck patrol`.
 # The pods use the host's network and a host folder, so the namespace needs the Pod Security level `privileged`.
 
-image: ""  # required: build it from the Containerfile
-imagePullPolicy: IfNotPresent
-imagePullSecrets: []  # names
-env: []  # for the containers of `image`
+image: ""  # --image, required for rounds: any image with Python and NCCL, best the one that will train
+imagePullSecrets: []  # --pull-secret; also for the controller. Names, or `- name: ...`
 nodeLabels: {}  # watch and test only the nodes with these labels; default: watch all, and test those with GPUs
 ignore: []  # --ignore
 stateDir: /var/lib/fabricheck  # each node's history. The round's tests read it too
+
+controller:  # fabricheck itself, in the watchers and the rounds
+  image: ""  # required: build it from the Containerfile
+  imagePullPolicy: IfNotPresent
+  env: []
 
 watcher:
   enabled: true
@@ -22,7 +25,6 @@ watcher:
 
 patrol:
   enabled: true
-  image: ""  # --image, required: any image with Python and NCCL, best the one that will train
   schedule: "17 * * * *"
   suspend: false
   action: none  # `cordon` is --drain and `taint` is --taint. With `none`, the round has no right to change a node

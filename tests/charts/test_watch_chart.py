@@ -41,11 +41,13 @@ def cluster(bed, rails):
     with bed.fresh_namespace() as cluster:
         values = {
             "image": cluster.torch_image,
-            "env": [{"name": "PYTHONPATH", "value": f"/lent{ROOT}/src"}],  # the checkout may lie in /tmp
+            "controller": {
+                "image": cluster.torch_image,
+                "env": [{"name": "PYTHONPATH", "value": f"/lent{ROOT}/src"}],  # the checkout may lie in /tmp
+            },
             "nodeLabels": {"bed/real": True},
             "watcher": {"interval": 1, "extraArgs": ["--root=/state/root", "--no-tools"]},
             "patrol": {
-                "image": cluster.torch_image,
                 "suspend": True,
                 "action": "cordon",
                 "passes": 1,
@@ -205,7 +207,9 @@ def test_a_taint_leaves_other_taints_alone(bed):
 
 
 def test_by_default_a_round_has_no_right_to_change_a_node(bed):
-    rendered = list(yaml.safe_load_all(bed.helm("template", "rel", CHART, "--set=image=a,patrol.image=b")))
+    rendered = list(
+        yaml.safe_load_all(bed.helm("template", "rel", CHART, "--set=controller.image=a,image=b"))
+    )
     rules = [rule for one in rendered if one["kind"] == "ClusterRole" for rule in one["rules"]]
     assert [rule["resources"] for rule in rules if rule["verbs"] != ["list"]] == [["nodes/status"]]
     names = [(one["kind"], one["metadata"]["name"]) for one in rendered]
@@ -213,3 +217,13 @@ def test_by_default_a_round_has_no_right_to_change_a_node(bed):
     assert "patrol.action" in bed.helm(
         "template", "rel", CHART, "--set=patrol.action=x", check=False
     ).replace("/", ".")
+
+
+def test_the_images_are_named_as_in_the_bench_chart(bed):
+    values = "--set=controller.image=ours,image=theirs,imagePullSecrets[0].name=one,imagePullSecrets[1]=two"
+    rendered = {one["kind"]: one for one in yaml.safe_load_all(bed.helm("template", "rel", CHART, values))}
+    watcher = rendered["DaemonSet"]["spec"]["template"]["spec"]
+    patrol = rendered["CronJob"]["spec"]["jobTemplate"]["spec"]["template"]["spec"]
+    assert {one["image"] for one in (*watcher["containers"], *patrol["containers"])} == {"ours"}
+    assert {"--image=theirs", "--pull-secret=one"} < set(patrol["containers"][0]["args"])
+    assert watcher["imagePullSecrets"] == [{"name": "one"}, {"name": "two"}]

@@ -53,13 +53,21 @@ subjects:
 - {apiGroups: [""], resources: [events], verbs: [create]}
 {{- end }}
 
+{{- define "watch.pullSecrets" -}}
+{{- $names := list }}
+{{- range .Values.imagePullSecrets }}
+{{- if kindIs "string" . }}{{ $names = append $names . }}{{ else }}{{ $names = append $names .name }}{{ end }}
+{{- end }}
+{{- toJson $names }}
+{{- end }}
+
 {{/* Takes the context and an account. */}}
 {{- define "watch.pod" -}}
 serviceAccountName: {{ last . }}
 {{- /* A Service called fabricheck would become FABRICHECK_PORT, which is an option. */}}
 enableServiceLinks: false
 imagePullSecrets:
-  {{- range (first .).Values.imagePullSecrets }}
+  {{- range include "watch.pullSecrets" (first .) | fromJsonArray }}
   - name: {{ quote . }}
   {{- end }}
 {{- end }}
@@ -67,8 +75,8 @@ imagePullSecrets:
 {{/* Takes the context and the arguments. The kubelet would expand $(NAME) in them. */}}
 {{- define "watch.container" -}}
 {{- $values := (first .).Values -}}
-image: {{ required "set `image` to an image built from the Containerfile" $values.image | quote }}
-imagePullPolicy: {{ $values.imagePullPolicy }}
+image: {{ required "set `controller.image` to an image built from the Containerfile" $values.controller.image | quote }}
+imagePullPolicy: {{ $values.controller.imagePullPolicy }}
 command: [fabricheck]
 args:
   {{- range last . }}

@@ -7,7 +7,7 @@
   "namespace" .Release.Namespace
   "test-id" (include "watch.id" .)
   "memory" $name
-  "image" (required "set `patrol.image` to an image with Python and NCCL, or `patrol.enabled` to false" $patrol.image)
+  "image" (required "set `image` to an image with Python and NCCL, or `patrol.enabled` to false" .Values.image)
   "selector" (join "," $selector)
   "nodes" $patrol.nodes
   "passes" $patrol.passes
@@ -19,7 +19,7 @@
 {{- with toString $value }}{{ $words = append $words (printf "--%s=%s" $flag .) }}{{ end }}
 {{- end }}
 {{- with get (dict "cordon" "--drain" "taint" "--taint") $patrol.action }}{{ $words = append $words . }}{{ end }}
-{{- range .Values.imagePullSecrets }}{{ $words = append $words (print "--pull-secret=" .) }}{{ end }}
+{{- range include "watch.pullSecrets" . | fromJsonArray }}{{ $words = append $words (print "--pull-secret=" .) }}{{ end }}
 
 {{- /* The user's patch, with the tests' priority and the watcher's history. */}}
 {{- $patch := deepCopy $patrol.podPatch }}
@@ -71,7 +71,7 @@ spec:
           containers:
             - name: patrol
               {{- include "watch.container" (list . (concat $words $patrol.extraArgs)) | nindent 14 }}
-              env: {{ toJson .Values.env }}
+              env: {{ toJson .Values.controller.env }}
               resources: {{ toJson $patrol.resources }}
               securityContext: {{ include "watch.confined" . }}
               volumeMounts:

@@ -33,7 +33,7 @@ spec:
             # NVIDIA's container runtime then lends it nvidia-smi, and it takes no GPU from other pods.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: utility}
-            {{- range .Values.env }}
+            {{- range .Values.controller.env }}
             - {{ toJson . }}
             {{- end }}
           resources: {{ toJson $watcher.resources }}
@@ -45,7 +45,7 @@ spec:
           {{- include "watch.container" (list . (prepend $common "publish")) | nindent 10 }}
           env:
             - {name: FABRICHECK_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-            {{- range .Values.env }}
+            {{- range .Values.controller.env }}
             - {{ toJson . }}
             {{- end }}
           resources: {{ toJson $watcher.resources }}
