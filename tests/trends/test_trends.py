@@ -138,7 +138,8 @@ def test_runs_of_the_first_release_take_part(fabricheck, tmp_path):
     shutil.copytree(OLD_RUNS, tmp_path / "old")
     shutil.copytree(OLD_RUNS / "gpu", tmp_path / "copy")
     status, document, found = trend(fabricheck, tmp_path)
-    assert (status, len(document["runs"]), set(found)) == (3, 3, {("trend.too-few", "the runs")})
+    assert (status, len(document["runs"])) == (3, 3)
+    assert set(found) == {("trend.too-few", "the runs"), ("trend.failed", "gpu3")}
     run = json.loads((OLD_RUNS / "slow-host/report.json").read_text())
     sound = max(run["evidence"]["locate"]["adapters"], key=lambda one: one["gb_s"])
     name, gb_s = sound["host"], sound["gb_s"]
@@ -184,3 +185,20 @@ def test_a_longer_wait_between_runs_is_no_growth():
     counts = [0, 5, 5, 5, 5, 50, 50, 50]
     assert growth(counts, range(8), 10).start == 5
     assert not growth(counts, [0, 1, 2, 3, 4, 14, 24, 34], 10)
+
+
+def test_a_host_that_was_always_slow_looks_so_and_its_last_failure_is_named(fabricheck, tmp_path):
+    run = quick_run(["a", "mended", "slow"])
+    for day, failed in enumerate([("mended", "slow"), ("slow",), ()]):
+        for host, one in run["host_verdicts"].items():
+            one.update(verdict="fail" if host in failed else "pass", reason="it is slow")
+        if not failed:
+            run["host_verdicts"]["slow"]["verdict"] = "unknown"  # it was out of service by then
+        store(tmp_path, run, day, lambda name: 1 if name.startswith("slow") else 48, name=f"run{9 - day}")
+    _, document, found = trend(fabricheck, tmp_path)
+    assert (document["verdict"], [host for id, host in found if id == "trend.failed"]) == ("warn", ["slow"])
+    assert found["trend.failed", "slow"].endswith("run day1: it is slow")
+    lines = fabricheck("report", tmp_path).stdout.splitlines()
+    assert lines[2].startswith("slow ") and "▁▁▁" in lines[2]
+    assert "███" in next(line for line in lines if line.startswith("a "))
+    assert "1 host failed when last tested<" in fabricheck("report", tmp_path, "--format=html").stdout

@@ -31,6 +31,7 @@ class Digest:
     speeds: dict[str, dict[Part, float]] = field(default_factory=dict)
     floors: dict[str, float] = field(default_factory=dict)
     totals: dict[Counted, dict[Part, tuple[float, float]]] = field(default_factory=dict)  # at start and end
+    failures: dict[str, str | None] = field(default_factory=dict)  # why, by tested host; None if it passed
 
 
 def read_digest(file: Path) -> Digest:
@@ -44,10 +45,24 @@ def read_digest(file: Path) -> Digest:
         _add_probes(digest, evidence.get("locate") or {})
         _add_nodes(digest, content)
         _add_benchmarks(digest, content)
+        digest.failures = dict(_failures(content))
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"{file} is damaged: {cause}") from error
     return digest
+
+
+def _failures(content: Json) -> Iterator[tuple[str, str | None]]:
+    """Release 0.1 stored only the locator's word on hosts."""
+    if "host_verdicts" in content:
+        for host, one in content["host_verdicts"].items():
+            if one["verdict"] != "unknown":
+                yield host, _text(one["reason"]) if one["verdict"] == "fail" else None
+        return
+    yield from ((_text(host), None) for host in content.get("safe_hosts", ()))
+    for one in content.get("culprits", ()):
+        if one["kind"] in ("host", "adapter"):
+            yield _text(one["name"]).partition("/")[0], _text(one["evidence"])
 
 
 def _add_probes(digest: Digest, located: Json) -> None:

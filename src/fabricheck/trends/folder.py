@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -59,11 +60,19 @@ class _Reader:
     def __init__(self) -> None:
         self.history = History()
         self._totals: dict[Counted, dict[Part, tuple[Series, Series]]] = {}
+        self._last_tested: dict[str, float] = {}
 
     def add(self, digest: Digest) -> None:
         history, run = self.history, len(self.history.runs)
         history.runs.append(digest.moment)
         history.floors |= digest.floors
+        for host, why in digest.failures.items():
+            if digest.moment.time >= self._last_tested.get(host, -math.inf):
+                self._last_tested[host] = digest.moment.time
+                if why is None:
+                    history.failed.pop(host, None)
+                else:
+                    history.failed[host] = digest.moment, why
         for measure, speeds in digest.speeds.items():
             known = history.speeds.setdefault(measure, {})
             for part, gb_s in speeds.items():

@@ -56,6 +56,7 @@ class History:
     floors: dict[str, float] = field(default_factory=dict)  # by measure: the least loss that counts
     counts: dict[Counted, dict[Part, Series]] = field(default_factory=dict)  # new since the reading before
     unreadable: dict[str, str] = field(default_factory=dict)  # why, by file
+    failed: dict[str, tuple[Moment, str]] = field(default_factory=dict)  # hosts, in their last test, and why
     misdated: list[Moment] = field(default_factory=list)  # far in the future, unlike the others
 
 

@@ -37,15 +37,24 @@ class Group(NamedTuple):
 
 
 def groups(trend: Trend) -> list[Group]:
-    """What is getting worse comes first."""
-    table = _Table(trend)
-    return sorted(table.groups(), key=lambda group: (not group.whole.worse_since, natural(group.whole.part)))
+    """What is getting worse comes first, then the hosts that failed."""
+
+    def place(group: Group) -> tuple[object, ...]:
+        name = group.whole.part
+        return not group.whole.worse_since, name not in trend.history.failed, natural(name)
+
+    return sorted(_Table(trend).groups(), key=place)
 
 
 class _Table:
     def __init__(self, trend: Trend) -> None:
         self._history = trend.history
         self._since = {(one.part, one.what): one.since for one in trend.worsening}
+        # The parts of one measure share a scale, so that a slow one looks slow.
+        self._tops = {
+            measure: max((max(series.values) for series in parts.values()), default=0)
+            for measure, parts in trend.history.speeds.items()
+        }
 
     def groups(self) -> Iterator[Group]:
         speeds = self._history.speeds
@@ -69,7 +78,7 @@ class _Table:
             name,
             measure,
             f"{len(speeds or counts):,}",
-            _sparkline(speeds, median) if is_known else "",
+            _sparkline(speeds, median, self._tops[measure]) if is_known else "",
             figure(speeds[0]) if is_known else "",
             figure(speeds[-1]) if is_known else "",
             _sparkline(counts, max) if any(counts) else "",
@@ -88,10 +97,10 @@ def _merged(several: Iterable[Series], combine: Callable[[list[float]], float]) 
     return [combine(by_run[run]) for run in sorted(by_run)]
 
 
-def _sparkline(values: Sequence[float], combine: Callable[[Sequence[float]], float]) -> str:
+def _sparkline(values: Sequence[float], combine: Callable[[Sequence[float]], float], top: float = 0) -> str:
     """From zero, so that a small difference does not look like a large one."""
     width = min(_WIDTH, len(values))
     edges = [len(values) * index // width for index in range(width + 1)]
     heights = [combine(values[edges[index] : edges[index + 1]]) for index in range(width)]
-    top = max(heights) or 1
+    top = max(top, *heights) or 1
     return "".join(_BARS[round(height / top * (len(_BARS) - 1))] for height in heights)

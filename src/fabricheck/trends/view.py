@@ -43,6 +43,8 @@ def trend_page(trend: Trend) -> str:
     history, worse = trend.history, len({one.part for one in trend.worsening})
     charts = (_chart(history, one) for one in trend.worsening[:_MOST_CHARTS])
     headline = _HEADLINES.get(trend.verdict, "Some runs are damaged or misdated")
+    if any(finding.id == "trend.failed" and not finding.ignored for finding in trend.findings):
+        headline = f"{count(len(history.failed), 'host')} failed when last tested"
     return render(
         "trend",
         trend.findings,

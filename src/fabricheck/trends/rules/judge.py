@@ -7,7 +7,7 @@ from statistics import median
 
 from fabricheck.model.findings import Finding, declare, worst_first
 from fabricheck.model.units import figure
-from fabricheck.model.wording import count, listing
+from fabricheck.model.wording import count, listing, natural
 from fabricheck.trends.model import LINK_RATE, Counted, History, Part, Series, Trend, Worsening
 from fabricheck.trends.rules.changes import FEWEST_READINGS, ends_low, growth, noise_of, slowdown
 
@@ -16,6 +16,7 @@ _SLOWER = declare(
 )
 _ALL_SLOWER = declare("trend.all-slower", ["warn"], "Most hosts have become slower alike")
 _ERRORS = declare("trend.errors", ["warn"], "An adapter's errors or link drops keep rising")
+_FAILED = declare("trend.failed", ["warn"], "A host failed in the last run that tested it")
 _DIP = declare("trend.dip", ["skip"], "The last reading was low, but too few were for a trend")
 _STEADY = declare("trend.steady", ["pass"], "Nothing is getting worse beyond the noise")
 _TOO_FEW = declare("trend.too-few", ["unknown"], "Nothing was measured in three runs")
@@ -38,6 +39,10 @@ def judge_trend(history: History) -> Trend:
     for run in history.misdated:
         message = f"is dated {run.when}, so it counts as later than today's runs and can hide a trend"
         findings.append(_MISDATED.warn(run.directory, message, "Move it out of the folder."))
+    for host in sorted(history.failed, key=natural):
+        run, why = history.failed[host]
+        message = f"failed its last test, on {run.when}, run {run.run_id}: {why}"
+        findings.append(_FAILED.warn(host, message, "Mend it, and test it again.").on(host))
     for measure, speeds in history.speeds.items():
         slower, dips = _slowdowns(measure, speeds, history.floors[measure])
         worsening += slower
@@ -60,7 +65,9 @@ def judge_trend(history: History) -> Trend:
     span = f"from {history.runs[0].when} to {history.runs[-1].when} UTC"
     worse = count(len({one.part for one in worsening}), "part")
     scope = f"{count(len(history.runs), 'run')} {span}, with readings of {count(len(hosts), 'host')}"
-    return Trend(history, tuple(worsening), tuple(worst_first(findings)), f"{scope}; {worse} getting worse.")
+    scope += f"; {worse} getting worse."
+    scope += f" {count(len(history.failed), 'host')} failed when last tested." if history.failed else ""
+    return Trend(history, tuple(worsening), tuple(worst_first(findings)), scope)
 
 
 def _judged(parts: Mapping[Part, Series]) -> int:
