@@ -7,6 +7,7 @@ import pytest
 
 from fabricheck.locate.evidence import Fault, LocateEvidence, Part, Reading
 from fabricheck.model.errors import CannotTell, NoFreeNodes
+from fabricheck.model.findings import Finding
 from fabricheck.model.hosts import HostSurvey
 from fabricheck.model.plan import Plan
 from fabricheck.patrol.memory import read_memory
@@ -228,3 +229,28 @@ def test_what_cannot_work_is_refused_and_no_file_is_replaced(fabricheck, tmp_pat
     (tmp_path / "memory").write_text(text)
     result = fabricheck("patrol", *arguments, "--memory", tmp_path / "memory")
     assert (result.exit_code, words in result.stderr, (tmp_path / "memory").read_text()) == (2, True, text)
+
+
+def test_the_last_line_accounts_for_every_node():
+    cluster = Cluster(12, n1="new fan", n2="fabricheck: slow")
+    cluster.busy = {"n3"}
+    cluster.round(4, drain=False)
+    assert cluster.outcome.scope == (
+        "tested 4 of 12 nodes; fabricheck has 1 out. Not tested: n1 (taken out by somebody else), "
+        "n2 (out until a retest), n3 (busy, unfit or not asked for), 5 nodes (left for a later round)."
+    )
+
+
+def test_what_stops_every_host_is_told_once():
+    def no_image(hosts):
+        fault = Finding("kubernetes.image-pull", "fail", "", "cannot pull my/trian:1", "Check it.")
+        faults = tuple(fault.but(subject=host).on(host) for host in hosts)
+        plan = Plan("run", "kubernetes", len(hosts), 60)
+        return runs.judged(
+            Evidence(plan, given_hosts=tuple(hosts), set_aside=tuple(hosts), host_faults=faults)
+        )
+
+    cluster = Cluster(6, n2="fabricheck: slow")
+    cluster.test = no_image
+    assert {"patrol.undecided", "patrol.retested"} < cluster.round()
+    assert [one.id for one in cluster.outcome.findings if "trian" in one.message] == ["kubernetes.image-pull"]

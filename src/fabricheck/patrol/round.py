@@ -42,9 +42,11 @@ class Patrol:
         self._records = read_memory(held.memory)
         self._findings: list[Finding] = []
         self._reports: list[Report] = []
+        self._testable: set[str] = set()
         self._look()
 
     def choose(self, testable: Sequence[str], size: int) -> Batch:
+        self._testable = set(testable)
         retests = self._options.acts
         return choose(
             testable, self._reasons, self._records, self._watcher_faults, size=size, retests=retests
@@ -64,8 +66,9 @@ class Patrol:
         self._save()
         out = sum(record.out and is_ours(self._reasons[host]) for host, record in self._records.items())
         scope = f"tested {len(tested):,} of {count(len(self._reasons), 'node')}; fabricheck has {out:,} out."
+        scope += outcomes.why_untested(reasons_before, self._testable, batch.hosts, tested)
         runs = tuple(one.directory for one in self._reports if one.directory)
-        return Outcome(tuple(self._findings), scope, tuple(tested), runs)
+        return Outcome(outcomes.without_echoes(self._findings), scope, tuple(tested), runs)
 
     def _name_the_untested(self, tested: Sequence[str], reasons_before: Reasons) -> None:
         confirmed = {finding.subject for finding in self._findings if finding.id == "patrol.confirmed"}

@@ -31,6 +31,7 @@ _RELAPSED = declare(
 
 # More than these, and more than two hosts, more likely have one cause: a switch, a driver or the image.
 _MOST_OF_A_TEST, _MOST_OF_A_CLUSTER, _MOST_BY_CHANCE = 0.25, 0.1, 2
+_MOST_NAMED = 4  # in the last line; more are only counted
 
 
 def judge_serving(verdicts: Mapping[str, HostVerdict], became_busy: Collection[str]) -> Iterator[Finding]:
@@ -49,6 +50,47 @@ def beside_hosts(findings: Sequence[Finding]) -> list[Finding]:
     return [
         f for f in counted(findings) if f.level == "warn" or (f.level in ("fail", "unknown") and not f.hosts)
     ]
+
+
+def without_echoes(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    """What kept all hosts from a verdict has a finding of its own, and its words may be long."""
+    causes = {
+        one.message.partition("\n")[0]: one.id for one in beside_hosts(findings) if not _is_the_rounds(one)
+    }
+
+    def shortened(finding: Finding) -> Finding:
+        for words, id in causes.items():
+            if finding.id in (_UNDECIDED.id, RETESTED.id) and words and finding.message.endswith(words):
+                stays = "stays out, and " if finding.id == RETESTED.id else ""
+                return finding.but(message=f"{stays}got no verdict, because of {id}", fix="")
+        return finding
+
+    return tuple(map(shortened, findings))
+
+
+def _is_the_rounds(finding: Finding) -> bool:
+    return finding.id.startswith("patrol.")
+
+
+def why_untested(
+    reasons: Reasons, testable: Collection[str], chosen: Collection[str], tested: Collection[str]
+) -> str:
+    """A sentence that accounts for the other nodes; empty if there are none."""
+    were_chosen, were_tested = set(chosen), set(tested)
+
+    def why(host: str) -> str:
+        if host in were_chosen:
+            return "the test did not start"
+        if reasons[host] is not None:
+            return "out until a retest" if is_ours(reasons[host]) else "taken out by somebody else"
+        return "left for a later round" if host in testable else "busy, unfit or not asked for"
+
+    groups = grouped((why(host), host) for host in reasons if host not in were_tested)
+    parts = [
+        f"{compress(hosts) if len(hosts) <= _MOST_NAMED else count(len(hosts), 'node')} ({words})"
+        for words, hosts in groups.items()
+    ]
+    return f" Not tested: {', '.join(parts)}." if parts else ""
 
 
 def judge_crowd(
