@@ -5,6 +5,9 @@ import sys
 import pytest
 
 from fabricheck.cli.main import COMMANDS, load_command
+from fabricheck.schedulers import capabilities as can
+from fabricheck.schedulers.registry import SCHEDULERS
+from fabricheck.schedulers.rounds import AnotherRound, Patrols
 
 
 @pytest.fixture
@@ -136,3 +139,38 @@ def test_the_shell_completes_options():
 def test_a_schedulers_word_points_to_our_flag(fabricheck, name, typed, meant):
     result = fabricheck(name, typed)
     assert (result.exit_code, meant in result.stderr, "--config" in result.stderr) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "ability"),
+    [
+        ("patrol", Patrols),
+        ("explain", can.InspectsJobs),
+        ("report", can.KeepsRuns),
+        ("place", can.OffersNodes),
+        ("clean", can.Cleans),
+        ("topology", object),
+    ],
+)
+def test_on_shows_only_what_works_and_still_takes_the_rest(fabricheck, name, ability):
+    able = [on for on, scheduler in SCHEDULERS.items() if isinstance(scheduler, ability)]
+    shown = " ".join(fabricheck(name, "--help").stdout.split())
+    assert f"--on [{'|'.join(able)}]" in shown and "[default: local]" not in shown
+    [option] = (param for param in load_command(name).params if "--on" in param.opts)
+    assert [option.type(on) for on in SCHEDULERS] == list(SCHEDULERS)
+    assert fabricheck(name, "--on=pbs").exit_code == 2
+
+
+def test_patrol_has_one_default_deadline_and_no_option_of_the_benchmarks(fabricheck, monkeypatch):
+    shown = " ".join(fabricheck("patrol", "--help").stdout.split())
+    assert "round. [default: 5m]" in shown and "30m" not in shown and "--min-busbw" not in shown
+    turns = []
+
+    def another_round(self, options, turn):
+        turns.append(options.target.timeout)
+        raise AnotherRound("it is taken")
+
+    monkeypatch.setattr(type(SCHEDULERS["kubernetes"]), "round", another_round)
+    for flags in ((), ("--timeout=30m",)):
+        fabricheck("patrol", "--on=kubernetes", *flags)
+    assert turns == [300, 1800]

@@ -14,10 +14,12 @@ from fabricheck.cli.common import (
     ignore_option,
     options_from,
 )
+from fabricheck.cli.help import works_on
 from fabricheck.model.wording import count
 from fabricheck.schedulers.clean_options import CleanOptions
 
 
+@works_on("slurm", "kubernetes")
 @click.command("clean", cls=Command)
 @click.argument("run_ids", nargs=-1, metavar="[RUN_ID]...")
 @options_from(CleanOptions)

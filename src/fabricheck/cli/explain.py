@@ -18,6 +18,7 @@ from fabricheck.cli.common import (
     silenced,
     strict_option,
 )
+from fabricheck.cli.help import works_on
 from fabricheck.explain.job.options import JobOptions
 from fabricheck.explain.model import ExplainOptions, Explanation
 from fabricheck.model.criteria import Criteria
@@ -25,6 +26,7 @@ from fabricheck.model.criteria import Criteria
 _COMMON = "--job --namespace --expect-rate --expect-nodes --require-rdma --ignore --format --strict"
 
 
+@works_on("slurm", "kubernetes")
 @click.command("explain", cls=Command, common=_COMMON.split())
 @click.argument("files", nargs=-1, metavar="[FILE]...", type=click.Path(readable=False, allow_dash=True))
 @options_from(JobOptions, "A job in a cluster")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import click
@@ -55,6 +55,35 @@ class HelpfulCommand(click.Command):
         formatter.write_paragraph()
         formatter.write_text(f"`{ctx.command_path} --help` lists every option.")
         return formatter.getvalue().rstrip("\n")
+
+
+class _FewerChoices(click.Choice[str]):
+    """Shows some values, and still takes the others, which a script or a shared key of the file may give."""
+
+    def __init__(self, shown: Sequence[str], taken: Sequence[str]) -> None:
+        super().__init__(taken)
+        self._shown = click.Choice(shown)
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str | None:
+        return self._shown.get_metavar(param, ctx)
+
+    def get_invalid_choice_message(self, value: Any, ctx: click.Context | None) -> str:
+        return self._shown.get_invalid_choice_message(value, ctx)
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[Any]:
+        return self._shown.shell_complete(ctx, param, incomplete)
+
+
+def works_on(*schedulers: str, help: str | None = None) -> Callable[[click.Command], click.Command]:
+    """Above a command: its `--on` offers only these."""
+
+    def decorate(command: click.Command) -> click.Command:
+        [option] = (param for param in command.params if "--on" in param.opts)
+        assert isinstance(option, click.Option) and isinstance(option.type, click.Choice)
+        option.type, option.help = _FewerChoices(schedulers, option.type.choices), help or option.help
+        return command
+
+    return decorate
 
 
 def _write_section(

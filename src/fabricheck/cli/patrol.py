@@ -17,22 +17,25 @@ from fabricheck.cli.common import (
     silenced,
     strict_option,
 )
+from fabricheck.cli.help import works_on
 from fabricheck.cli.progress import RunProgress
 from fabricheck.cli.running import check_options, refuse_options_of_other_runners
 from fabricheck.locate.options import LocateOptions
 from fabricheck.model.codec import document
 from fabricheck.model.criteria import Criteria
-from fabricheck.patrol.options import PatrolOptions
+from fabricheck.patrol.options import PatrolOptions, RoundTarget
 from fabricheck.schedulers.kubernetes.options import KubernetesOptions
 from fabricheck.schedulers.slurm.options import SlurmOptions
 from fabricheck.schedulers.target import Target
 from fabricheck.suites.node.options import NodeOptions
 
 _COMMON = (
-    "--on --nodes --image --drain --max-drain --passes --partition --namespace --selector --out --dry-run"
+    "--on --nodes --image --cpu --drain --max-drain --passes --partition --namespace "
+    "--selector --out --dry-run"
 )
 
 
+@works_on("slurm", "kubernetes", help="Which cluster.  [required]")
 @click.command("patrol", cls=Command, common=_COMMON.split())
 @click.option(
     "--nodes",
@@ -49,8 +52,9 @@ _COMMON = (
 @format_option("table", "json")
 @strict_option
 @options_from(PatrolOptions, "Acting")
-@options_from(Criteria, "Verdict")
-@options_from(Target, "Where to run", without=["nodes", "keep", "ranks_per_node", "ranks_per_gpu"])
+@options_from(Criteria, "Verdict", without=["min_busbw"])
+@options_from(Target, "Where to run", without=["nodes", "keep", "ranks_per_node", "ranks_per_gpu", "timeout"])
+@options_from(RoundTarget, "Where to run")
 @options_from(SlurmOptions, "Slurm", without=["new_job", "mpi"])
 @options_from(KubernetesOptions, "Kubernetes", without=["wait"])
 @options_from(NodeOptions, "Node checks")
@@ -59,12 +63,13 @@ def command(**values: Any) -> None:
     """Test the idle nodes that have gone longest untested. Run it on a schedule.
 
     A host that fails the quick check is tested again at once. With --drain it is then taken out, tested in
-    later rounds, and returned once it has passed several. Here --timeout is 5m by default.
+    later rounds, and returned once it has passed several.
 
     \b
     Examples:
       fabricheck patrol --on slurm
       fabricheck patrol --on slurm --drain --max-drain 2 --out /var/log/fabricheck
+      fabricheck patrol --on kubernetes --image my/train:1 --namespace ml --drain
     """
     from fabricheck.formats.console import console, print_findings, print_verdict
     from fabricheck.patrol.run import patrol

@@ -18,6 +18,7 @@ from fabricheck.cli.common import (
     silenced,
     strict_option,
 )
+from fabricheck.cli.help import works_on
 from fabricheck.cli.topology import emit
 from fabricheck.fabric.options import DiscoveryOptions, SourceOptions
 from fabricheck.formats.hostlist import compress
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
 _COMMON = "--nodes --on --free --exclude --healthy --partition --selector --format --output"
 
 
+@works_on(
+    "slurm", "kubernetes", help="Ask this scheduler for the free hosts and, with no file, for the topology."
+)
 @click.command("place", cls=Command, common=_COMMON.split())
 @click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(allow_dash=True, readable=False))
 @click.option("--nodes", type=click.IntRange(min=1), required=True, metavar="N", help="How many hosts.")

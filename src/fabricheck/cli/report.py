@@ -20,6 +20,7 @@ from fabricheck.cli.common import (
     strict_option,
     verbose_option,
 )
+from fabricheck.cli.help import works_on
 from fabricheck.model.errors import InputError
 from fabricheck.model.files import write_atomically
 from fabricheck.model.findings import Finding
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 _SUFFIXES = {".json": "json", ".md": "markdown", ".prom": "prometheus", ".tap": "tap", ".xml": "junit"}
 
 
+@works_on("kubernetes")
 @click.command("report", cls=Command)
 @click.argument("run", type=click.Path(readable=False, allow_dash=True))
 @click.option(

@@ -21,6 +21,7 @@ from fabricheck.cli.common import (
     silenced,
     strict_option,
 )
+from fabricheck.cli.help import works_on
 from fabricheck.fabric.options import DiscoveryOptions, ExportOptions, SourceOptions, SurveyOptions
 from fabricheck.model.errors import CannotTell, InputError
 from fabricheck.model.files import write_atomically
@@ -39,6 +40,7 @@ _ON_KUBERNETES = ("kubeconfig", "context", "namespace", "selector", "pull_secret
 _COMMON = "--format --output --against --guids --hosts --on --nodes --strict"
 
 
+@works_on("local", "slurm", "kubernetes", "ssh", help="Ask the hosts of this runner.  [default: ask none]")
 @click.command("topology", cls=Command, common=_COMMON.split())
 @click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(allow_dash=True, readable=False))
 @format_option("table", "json", "html", "csv", "markdown", *EXPORT_FORMATS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from fabricheck.model.options import option, same_option
+from fabricheck.model.units import parse_duration
 from fabricheck.run.options import DrainOptions
 from fabricheck.watcher.options import USUAL_STATE, WatchOptions
 
@@ -31,6 +32,15 @@ class PatrolOptions:
     @property
     def acts(self) -> bool:
         return self.drain or self.taint
+
+
+@dataclass(frozen=True)
+class RoundTarget:
+    """In the place of a run's own option. Backfill fits a short job into gaps that nothing else can use."""
+
+    timeout: float = option(
+        300.0, "Deadline for each test of a round.", metavar="TIME", parse=parse_duration, minimum=1
+    )
 
 
 @dataclass(frozen=True)

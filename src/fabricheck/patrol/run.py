@@ -23,11 +23,9 @@ from fabricheck.schedulers.base import Progress, Request
 from fabricheck.schedulers.kubernetes.service import TAINT
 from fabricheck.schedulers.registry import SCHEDULERS
 from fabricheck.schedulers.rounds import AnotherRound, Patrols, Round, Turn
-from fabricheck.schedulers.target import Target
 from fabricheck.suites.options import CheckOptions
 
 _USUAL_BATCH = 32
-_USUAL_TIMEOUT_S = 300.0  # backfill fits a short job into gaps that nothing else can use
 _WINDING_DOWN_S = 300.0
 _LOWEST_PRIORITY = "--nice=2147483645"
 _KEPT_RUNS = 2000
@@ -59,11 +57,10 @@ def patrol(options: CheckOptions, own: PatrolOptions, *, dry_run: bool, progress
 
 def _giving_way(options: CheckOptions) -> CheckOptions:
     """`scrontab` runs the round inside a job of its own, which is not what it should test."""
-    target, slurm, kubernetes = options.target, options.slurm, options.kubernetes
+    slurm, kubernetes = options.slurm, options.kubernetes
     return replace(
         options,
         quick=True,
-        target=replace(target, timeout=_USUAL_TIMEOUT_S) if target.timeout == Target.timeout else target,
         slurm=replace(slurm, new_job=True, sbatch_arg=(_LOWEST_PRIORITY, *slurm.sbatch_arg)),
         kubernetes=replace(kubernetes, toleration=(*kubernetes.toleration, TAINT)),
     )
