@@ -96,6 +96,17 @@ def test_an_adapter_that_first_flaps_in_the_last_watched_round_is_named(knowledg
     assert names(locator.evidence().culprits) == ["gpu0005"]
 
 
+def test_an_adapter_that_flaps_only_between_leaves_at_first_is_retested_within_its_own():
+    locator = Locator(world_of((12, 1, 4, 4, 1), False, False).atlas("topology"))
+
+    def prober(number, pairs):
+        is_down = number in (2, 3) or (number > 18 and number % 2)
+        return [7 if is_down and "gpu0005" in (src.host, dst.host) else 23 for src, dst in pairs]
+
+    locator.run(prober)
+    assert names(locator.evidence().culprits) == ["gpu0005"]
+
+
 def test_swapped_rails_are_named_where_the_topology_shows_separate_planes():
     plant = fat_tree(4, 2, 4, spines=0)
     plant.swap("gpu0003/mlx5_0", "gpu0003/mlx5_1")

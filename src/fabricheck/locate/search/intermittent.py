@@ -39,7 +39,7 @@ _LEAST_BAD_SHARE = 0.04  # of a part's readings: with fewer, no story beats chan
 _EARLY_ROUNDS = 8  # all parts are still watched in these, so one bad reading needs no retest
 _PARTNERS = 2  # with no topology, a part must be bad with this many, or the fault may lie between them
 _ROUNDS_WITH_EACH = 2
-_ROUNDS_TO_ACQUIT = 12  # good ones with one partner; a fault shows in so many 98 times in 100
+_ROUNDS_TO_ACQUIT = 18  # good ones with one partner; a fault shows in so many 998 times in 1,000
 
 
 @dataclass(eq=False)
@@ -67,6 +67,8 @@ class Intermittence:
         spoilt = behind | explanation.excused
         self._background = Background(self.log, self.scale, spoilt, seen=bool(self.network.fabric))
         self._left_out = spoilt.union(filter(self._is_the_paths, explanation.slow), *self.log.across.values())
+        self._leads = self._bad_both_ways(spoilt)
+        self._left_out -= self._leads
         self._candidates = self._find_candidates()
         self.flappers = self._settle(self._choose())
 
@@ -76,6 +78,23 @@ class Intermittence:
         if not probe.blind or scale.best(own := log.of_pair(*probe.pair)) <= scale.slow:
             return False
         return len(own) >= LEAST_ROUNDS or (self._crowded and may_have_shared(log, scale, reading))
+
+    def _bad_both_ways(self, spoilt: AbstractSet[ReadingId]) -> set[ReadingId]:
+        """Over unknown cables, what an adapter sent and received in one round, if both pairs can run well.
+
+        Cables could have done that too, so these earn it retests within its leaf, and prove nothing.
+        """
+        log, scale = self.log, self.scale
+        passing = (
+            one
+            for one in self.explanation.slow
+            if log.probes[one].pools and one not in spoilt and scale.losses[one] >= self._least_loss
+            if scale.best(log.of_pair(*log.probes[one].pair)) <= scale.slow
+        )
+        of_adapter = grouped(
+            ((log.round_of[one], end), one) for one in passing for end in log.probes[one].pair
+        )
+        return {one for readings in of_adapter.values() if len(readings) > 1 for one in readings}
 
     def _find_candidates(self) -> dict[Element, Flapper]:
         network, log, losses = self.network, self.log, self.scale.losses
@@ -117,6 +136,7 @@ class Intermittence:
         for flapper in chosen:
             others = {other for reading in flapper.bad for other in claims[reading]} - {flapper}
             doubtful = {one for other in others if self._may_spoil(other, flapper) for one in other.bad}
+            doubtful.update(self._leads.intersection(flapper.bad))
             if self._crowded:
                 doubtful.update(self._shared(flapper, may_have_shared))
             with_each = self._witnesses(flapper)
@@ -165,7 +185,7 @@ class Intermittence:
         network, probes = self.network, self.log.probes
         if flapper.part in network.members:
             return [[reading for reading in flapper.readings if not probes[reading].is_routed]]
-        if not any(probes[reading].blind for reading in flapper.bad):
+        if not any(probes[reading].blind for reading in {*flapper.bad} - self._leads):
             return []
         own = network.owner(flapper.part) if network.is_adapter(flapper.part) else flapper.part
         with_host: dict[Element, list[ReadingId]] = defaultdict(list)

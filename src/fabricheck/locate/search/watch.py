@@ -84,17 +84,19 @@ class Watch:
         return self.round.number <= last or flapper.promise > worth_another_round(self.log.rounds)
 
     def _with_a_neighbour(self, end: EndpointId) -> None:
-        """Those with which it ran well most often, or else the nearest by name."""
+        """Those with which it ran well most often, or else the nearest by name.
+
+        Its fault must show with each, so the one goes first with which it has shown less.
+        """
         log, scale = self.log, self.state.scale
-        good = (
-            one for one in log.readings_of([sending(end), receiving(end)]) if scale.losses[one] <= scale.slow
-        )
-        known = Counter(other for reading in good for other in log.probes[reading].pair)
+        known, bad = Counter[EndpointId](), Counter[EndpointId]()
+        for reading in log.readings_of([sending(end), receiving(end)]):
+            (known if scale.losses[reading] <= scale.slow else bad).update(log.probes[reading].pair)
         rail = self.atlas.rails[self.atlas.rail_key(end)]
         tried = [other for other, _ in known.most_common()] if self.state.crowded else []
         others = dict.fromkeys([*tried, *islice(nearest_first(rail, end), PATIENCE)])
         sound = [other for other in others if other != end and self._is_clear(other)]
-        for other in rotated(sound[:_NEIGHBOURS], self.round.number):
+        for other in sorted(rotated(sound[:_NEIGHBOURS], self.round.number), key=bad.__getitem__):
             if self.round.is_free(end, other) and self.round.is_free(other, end):
                 self.round.offer(end, other)
                 self.round.offer(other, end)
