@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Protocol, TypeVar, Union, get_args, get_origin
@@ -15,6 +16,7 @@ from fabricheck.cli import config
 from fabricheck.cli.help import HelpfulCommand, help_with_default, short_help_option
 from fabricheck.model.codec import document, field_types
 from fabricheck.model.criteria import Criteria
+from fabricheck.model.files import write_atomically
 from fabricheck.model.findings import Finding, exit_status, ignoring, worst_first
 from fabricheck.model.options import OptionSpec, flag_of, literal_choices, validate
 from fabricheck.model.wording import printable
@@ -134,6 +136,15 @@ def format_option(*formats: str) -> Callable[[F], F]:
 strict_option = click.option("--strict", is_flag=True, help="Exit 1 on warnings and skips too.")
 verbose_option = click.option("-v", "--verbose", is_flag=True, help="Also show what passed or was skipped.")
 ignore_option = options_from(Criteria, only=["ignore"])
+output_option = click.option(
+    "-o", "--output", metavar="FILE", help="Write to this file, not to standard output."
+)
+
+
+def files_or_stdin(files: tuple[str, ...]) -> tuple[str, ...]:
+    if not files and sys.stdin.isatty():
+        raise click.UsageError("name a file or a folder, or pipe manifests in")
+    return files or ("-",)
 
 
 def is_typed(name: str) -> bool:
@@ -153,6 +164,19 @@ def progress(message: str) -> None:
 
 def print_json(document: Mapping[str, Any]) -> None:
     click.echo(json.dumps(document, indent=2))
+
+
+def print_plan_json(plan: Any) -> None:
+    """A dry run has proved nothing."""
+    print_json({**document([], plan=plan), "verdict": "unknown"})
+
+
+def emit(content: str | bytes, output: str | None) -> None:
+    """To the file of `--output`, or to standard output."""
+    if output is None or output == "-":
+        click.echo(content, nl=False)
+    else:
+        write_atomically(output, content)
 
 
 def finish(findings: Iterable[Finding], *, strict: bool = False) -> NoReturn:

@@ -7,8 +7,7 @@ from typing import Any
 
 import click
 
-from fabricheck.cli.common import Command, build, options_from, progress
-from fabricheck.model.files import write_atomically
+from fabricheck.cli.common import Command, build, emit, files_or_stdin, options_from, output_option, progress
 from fabricheck.workloads.options import DetectionOptions, GpuDirectOptions, InjectOptions, PlacementOptions
 
 _COMMON = (
@@ -17,17 +16,11 @@ _COMMON = (
 )
 
 
-def files_or_stdin(files: tuple[str, ...]) -> tuple[str, ...]:
-    if not files and sys.stdin.isatty():
-        raise click.UsageError("name a file or a folder, or pipe manifests in")
-    return files or ("-",)
-
-
 @click.command("inject", cls=Command, common=_COMMON.split())
 @click.argument("files", nargs=-1, metavar="[FILE]...", type=click.Path(allow_dash=True, readable=False))
 @click.option("-i", "--in-place", is_flag=True, help="Edit the files: all of them, or none.")
 @click.option("--diff", is_flag=True, help="Print what would change.")
-@click.option("-o", "--output", metavar="FILE", help="Write to this file, not to standard output.")
+@output_option
 @click.option(
     "--print-detector", is_flag=True, help="Print only the ConfigMap that --shared-detector refers to."
 )
@@ -59,11 +52,12 @@ def command(
 
     parts = {"detection": DetectionOptions, "gpudirect": GpuDirectOptions, "placement": PlacementOptions}
     options = build(InjectOptions, values, **{name: build(kind, values) for name, kind in parts.items()})
+    output = output or None
     if print_detector:
         if files or in_place or diff:
             raise click.UsageError("--print-detector takes no FILE, and goes with neither -i nor --diff")
         options.check()
-        _deliver(shared_config_map(options.detection.configmap_prefix).encode(), output)
+        emit(shared_config_map(options.detection.configmap_prefix).encode(), output)
         return
     files = files_or_stdin(files)
     if in_place and (diff or output or "-" in files):
@@ -76,11 +70,4 @@ def command(
             progress(f"Changed {path}")
         return
     shorten = sys.stdout.isatty() and not output
-    _deliver(as_diff(result.files, shorten=shorten) if diff else as_stream(result.files), output)
-
-
-def _deliver(data: bytes, output: str | None) -> None:
-    if output and output != "-":
-        write_atomically(output, data)
-    else:
-        click.echo(data, nl=False)
+    emit(as_diff(result.files, shorten=shorten) if diff else as_stream(result.files), output)

@@ -8,13 +8,13 @@ import click
 
 from fabricheck.cli.common import (
     Command,
+    files_or_stdin,
     finish,
     format_option,
     ignore_option,
     print_json,
     silenced,
 )
-from fabricheck.cli.inject import files_or_stdin
 
 
 @click.command("lint", cls=Command)

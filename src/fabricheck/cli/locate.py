@@ -13,7 +13,7 @@ from fabricheck.cli.common import (
     format_option,
     is_typed,
     options_from,
-    print_json,
+    print_plan_json,
     progress,
     strict_option,
 )
@@ -28,7 +28,6 @@ from fabricheck.cli.running import (
 )
 from fabricheck.formats.hostlist import expand, size
 from fabricheck.locate.options import LocateOptions, SourceOptions
-from fabricheck.model.codec import document
 from fabricheck.model.criteria import Criteria
 from fabricheck.model.errors import InputError
 from fabricheck.model.wording import count
@@ -86,10 +85,13 @@ def _refuse_contradictions(source: SourceOptions, acting: DrainOptions) -> None:
         "--probe-command": source.probe_command,
         "--results": source.results,
         "--from-run": source.from_run,
+        "--undo": acting.undo or None,
     }
-    chosen = [flag for flag, value in {**given, "--undo": acting.undo or None}.items() if value is not None]
-    if len(chosen) > 1 or (acting.undo and acting.drain):
-        raise InputError(f"{chosen[0]} cannot go with {[*chosen, '--drain'][1]}")
+    chosen = [flag for flag, value in given.items() if value is not None]
+    if len(chosen) > 1:
+        raise InputError(f"{chosen[0]} cannot go with {chosen[1]}")
+    if acting.undo and acting.drain:
+        raise InputError("--undo cannot go with --drain")
     if source.column and source.results is None and is_typed("column"):
         raise InputError("--column is for --results")
     if source.adapters and source.probe_command is None:
@@ -110,7 +112,7 @@ def _locate(options: CheckOptions, source: SourceOptions, values: dict[str, Any]
         found = locate_in_results(options, source.results, source.column, progress)
         # The file is the record, so a run directory is written only on request.
         record = RunRecord(options, "results", found.hosts, save=options.out is not None)
-        return record.close("locate", locate=found)
+        return record.close(found)
     if source.probe_command is not None:
         _refuse_too_many(options.target.hostlist or "", source.adapters or "")
         search = CommandSearch(options, source.probe_command, expand(source.adapters or ""), progress)
@@ -118,7 +120,7 @@ def _locate(options: CheckOptions, source: SourceOptions, values: dict[str, Any]
             _print_first_round(search.first_round, values)
         record = RunRecord(options, "command", search.hosts)
         assert record.directory
-        return record.close("locate", locate=search.execute(record.directory.logs))
+        return record.close(search.execute(record.directory.logs))
     options, runner = stand_ins(options)
     return carry_out(options, values, command="locate", suites=["locate"], runner=runner)
 
@@ -135,8 +137,7 @@ def _print_first_round(pairs: list[tuple[str, str]], values: dict[str, Any]) -> 
     from fabricheck.locate.probe_command import pairs_json
 
     if values["output_format"] == "json":
-        plan = {"first_round": [{"src": src, "dst": dst} for src, dst in pairs]}
-        print_json({**document([], plan=plan), "verdict": "unknown"})
+        print_plan_json({"first_round": [{"src": src, "dst": dst} for src, dst in pairs]})
     else:
         click.echo(pairs_json(pairs))
     raise click.exceptions.Exit(0)

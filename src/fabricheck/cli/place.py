@@ -10,16 +10,17 @@ import click
 from fabricheck.cli.common import (
     Command,
     build,
+    emit,
     finish,
     format_option,
     ignore_option,
     options_from,
+    output_option,
     progress,
     silenced,
     strict_option,
 )
 from fabricheck.cli.help import works_on
-from fabricheck.cli.topology import emit
 from fabricheck.fabric.options import DiscoveryOptions, SourceOptions
 from fabricheck.formats.hostlist import compress
 from fabricheck.place.options import PlaceOptions
@@ -38,7 +39,7 @@ _COMMON = "--nodes --on --free --exclude --healthy --partition --selector --form
 @click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(allow_dash=True, readable=False))
 @click.option("--nodes", type=click.IntRange(min=1), required=True, metavar="N", help="How many hosts.")
 @format_option("hostlist", "hostfile", "affinity", "helm-values", "table", "json")
-@click.option("-o", "--output", metavar="FILE", help="Write to this file, not to standard output.")
+@output_option
 @strict_option
 @ignore_option
 @options_from(PlaceOptions, "Hosts")

@@ -16,13 +16,14 @@ from fabricheck.cli.common import (
     FieldOption,
     build,
     finish,
+    is_typed,
     options_from,
-    print_json,
+    print_plan_json,
     progress,
     verbose_option,
 )
 from fabricheck.cli.progress import RunProgress
-from fabricheck.model.codec import document, encode, field_types
+from fabricheck.model.codec import field_types
 from fabricheck.model.errors import CannotTell, InputError
 from fabricheck.model.grouping import grouped
 from fabricheck.model.wording import count
@@ -35,6 +36,7 @@ from fabricheck.suites.options import CheckOptions
 
 if TYPE_CHECKING:
     from fabricheck.model.findings import Finding
+    from fabricheck.model.plan import Plan
     from fabricheck.report.model import Report
     from fabricheck.schedulers.base import Request, Runner
 
@@ -79,14 +81,13 @@ def refuse_options_of_other_runners(on: str) -> None:
     """`--partition` without `--on slurm` would test the login node, and pass."""
     from fabricheck.schedulers.registry import SCHEDULERS
 
-    context = click.get_current_context()
     takers = grouped(
         (heading, name)
         for name, scheduler in SCHEDULERS.items()
         for heading in (scheduler.title, *scheduler.shared_headings)
     )
-    for option in context.command.params:
-        typed = context.get_parameter_source(str(option.name)) is ParameterSource.COMMANDLINE
+    for option in click.get_current_context().command.params:
+        typed = is_typed(str(option.name))
         if typed and isinstance(option, FieldOption) and on not in takers.get(option.section, [on]):
             raise InputError(f"{option.opts[0]} needs --on {' or '.join(takers[option.section])}")
 
@@ -129,20 +130,26 @@ def carry_out(
             f"--need {lists.need} is more than the run's {count(planned.plan.nodes, 'host')}; "
             "raise --nodes, here or in the batch script"
         )
-    as_json = values["output_format"] == "json"
-    if values["dry_run"] and as_json:
-        print_json({**document([], plan=encode(planned.plan)), "verdict": "unknown"})
-    else:
-        progress(plan_text(planned.plan, whole=values["dry_run"] or values["verbose"]))
     if values["dry_run"]:
-        if planned.plan.submission and not as_json:
-            click.echo(planned.plan.submission.rstrip("\n"))
-        raise click.exceptions.Exit(0)
+        _end_with_plan(planned.plan, values["output_format"])
+    progress(plan_text(planned.plan, whole=values["verbose"]))
     withdraw_safe_list(lists)
     try:
         return planned.execute()
     finally:
         run_progress.erase_detail()
+
+
+def _end_with_plan(plan: Plan, output_format: str) -> NoReturn:
+    from fabricheck.report.terminal import plan_text
+
+    if output_format == "json":
+        print_plan_json(plan)
+    else:
+        progress(plan_text(plan, whole=True))
+        if plan.submission:
+            click.echo(plan.submission.rstrip("\n"))
+    raise click.exceptions.Exit(0)
 
 
 def acting_options(options: CheckOptions, values: Mapping[str, Any]) -> DrainOptions:

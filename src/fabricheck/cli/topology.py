@@ -8,15 +8,17 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
-from click.core import ParameterSource
 
 from fabricheck.cli.common import (
     Command,
     build,
+    emit,
     finish,
     format_option,
     ignore_option,
+    is_typed,
     options_from,
+    output_option,
     progress,
     silenced,
     strict_option,
@@ -24,7 +26,6 @@ from fabricheck.cli.common import (
 from fabricheck.cli.help import works_on
 from fabricheck.fabric.options import DiscoveryOptions, ExportOptions, SourceOptions, SurveyOptions
 from fabricheck.model.errors import CannotTell, InputError
-from fabricheck.model.files import write_atomically
 from fabricheck.schedulers.kubernetes.options import KubernetesOptions
 from fabricheck.schedulers.slurm.options import SlurmOptions
 from fabricheck.schedulers.ssh.options import CONTAINER_OPTIONS, SshOptions
@@ -44,7 +45,7 @@ _COMMON = "--format --output --against --guids --hosts --on --nodes --strict"
 @click.command("topology", cls=Command, common=_COMMON.split())
 @click.argument("files", metavar="[FILE]...", nargs=-1, type=click.Path(allow_dash=True, readable=False))
 @format_option("table", "json", "html", "csv", "markdown", *EXPORT_FORMATS)
-@click.option("-o", "--output", metavar="FILE", help="Write to this file, not to standard output.")
+@output_option
 @options_from(SourceOptions)
 @options_from(SurveyOptions, only=["against"])
 @strict_option
@@ -95,9 +96,8 @@ def command(
 
 def _asker(source: SourceOptions, values: dict[str, Any]) -> Callable[[], Asked] | None:
     """`on = "slurm"` in a configuration file is meant for `check`, and must not start a job here."""
-    context = click.get_current_context()
     names = (*_WHERE, *_ON_SLURM, *_ON_KUBERNETES, "ssh_arg")
-    typed = [name for name in names if context.get_parameter_source(name) is ParameterSource.COMMANDLINE]
+    typed = [name for name in names if is_typed(name)]
     if "on" not in typed:
         if typed:
             raise InputError(f"--{typed[0].replace('_', '-')} needs --on slurm, kubernetes or ssh")
@@ -118,13 +118,6 @@ def _asker(source: SourceOptions, values: dict[str, Any]) -> Callable[[], Asked]
         ssh=build(SshOptions, values),
     )
     return partial(ask_hosts, options, source.interfaces, progress)
-
-
-def emit(text: str, output: str | None) -> None:
-    if output is None or output == "-":
-        click.echo(text, nl=False)
-    else:
-        write_atomically(output, text)
 
 
 def _render(found: Survey, output_format: str, source: SourceOptions, options: ExportOptions) -> str:

@@ -40,7 +40,7 @@ def run_demo(out: Path, seed: int, progress: Progress) -> Report:
         described_endpoints(topology, hosts), topology, routes, options.locate, lambda _: None
     )
     search.run(simulation.measure)
-    return record.close("locate", locate=search.evidence(SIMULATED))
+    return record.close(search.evidence(SIMULATED))
 
 
 def _require_writable(out: Path) -> None:

@@ -1,4 +1,4 @@
-"""The record of a run that has no runner, and whose evidence comes from elsewhere."""
+"""The record of a `locate` that has no runner, and whose evidence comes from elsewhere."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import secrets
 import time
 from collections.abc import Sequence
 from datetime import datetime, timezone
-from typing import Any
 
+from fabricheck.locate.evidence import LocateEvidence
 from fabricheck.model.plan import Plan
 from fabricheck.report.directory import RunDirectory
 from fabricheck.report.model import Report
@@ -24,13 +24,13 @@ class RunRecord:
         self._plan = Plan(secrets.token_hex(4), runner, len(hosts), options.target.timeout, tuple(hosts))
         self.directory = RunDirectory.create(options.out, self._started, self._plan.run_id) if save else None
 
-    def close(self, suite: str, **fields: Any) -> Report:
-        suites = (suite,)
+    def close(self, found: LocateEvidence) -> Report:
+        suites = ("locate",)
         evidence = Evidence(
-            self._plan, self._options.criteria, suites, begun=suites, finished=suites, **fields
+            self._plan, self._options.criteria, suites, begun=suites, finished=suites, locate=found
         )
         when, duration_s = self._started.isoformat(timespec="seconds"), time.monotonic() - self._clock
-        report = judge(evidence, command=suite, started=when, duration_s=duration_s)
+        report = judge(evidence, command="locate", started=when, duration_s=duration_s)
         if not self.directory:
             return report
         try:
