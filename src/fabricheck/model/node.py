@@ -160,6 +160,11 @@ class Detection:
         return tuple(port for port in self.ports if port.selected)
 
     @property
+    def compute_ports(self) -> tuple[Port, ...]:
+        """Those in use, and the rails that are not."""
+        return tuple(port for port in self.ports if port.selected or port.rail)
+
+    @property
     def network_ports(self) -> tuple[Port, ...]:
         """Those that can lead to another host."""
         return tuple(port for port in self.ports if not port.manages_nvswitch)

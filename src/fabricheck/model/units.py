@@ -50,6 +50,6 @@ def figure(value: float | None) -> str:
     """Three significant digits, and never an exponent for a large number."""
     if value is None or not math.isfinite(value):
         return "-"
-    return (
-        f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}" if abs(value) >= 0.001 else f"{value:.1g}"
-    )
+    if abs(value) >= 99.95:
+        return f"{value:,.0f}"
+    return f"{value:#.3g}" if abs(value) >= 0.001 else f"{value:.1g}"

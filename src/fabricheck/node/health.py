@@ -23,7 +23,7 @@ def read_health(root: str, node: Detection, uuids: Sequence[str], *, every_gpu: 
 
     Without any, no GPU is read, or with `every_gpu` all that the vendor's tool sees.
     """
-    counters = {port.name: read_counters(root, port) for port in node.ports if port.selected or port.rail}
+    counters = {port.name: read_counters(root, port) for port in node.compute_ports}
     if not uuids and not every_gpu:
         return Health(counters)
     vendor = vendor_at(root, node.gpus)

@@ -106,7 +106,7 @@ class RunDirectory:
     def _remove_logs(self, wanted_bytes: int, report: Report) -> int:
         """Those of this run's steps: the largest first, and last those that findings cite.
 
-        None, if all together would not do.
+        It removes none if all together would not make room, and returns how many it removed.
         """
         cited = " ".join(finding.message + finding.fix for finding in report.findings)
         removed = 0

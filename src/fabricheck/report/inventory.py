@@ -133,7 +133,7 @@ def _probed(evidence: Evidence) -> _Stated:
 
 
 def _node_facts(found: HostPreflight) -> Iterator[tuple[str, str, object]]:
-    ports = [port for port in found.detection.ports if port.selected or port.rail]
+    ports = found.detection.compute_ports
     links = (f"{p.rate_gbit_s:g} Gb/s {p.link_layer}" if p.active else p.state.lower() for p in ports)
     yield "hardware", "Compute ports", _counted(links) or "none"
     yield "hardware", "Adapter model", _distinct(port.model for port in ports)

@@ -55,12 +55,12 @@ def culprits(report: Report) -> list[str]:
     parts = [part for part in found if part.kind != "host"]
     failed = {host for host, verdict in report.host_verdicts.items() if verdict.verdict == "fail"}
     hosts = (failed - {part.host for part in parts}) | {part.name for part in found if part.kind == "host"}
-    named = (
-        [f"{'hosts' if len(hosts) > 1 else 'host'} {short_hostlist(sorted(hosts, key=natural))}"]
-        if hosts
-        else []
-    )
-    return named + [f"{part.kind} {label(part)}" for part in parts]
+    named = [f"{part.kind} {label(part)}" for part in parts]
+    if hosts:
+        named.insert(
+            0, f"{'hosts' if len(hosts) > 1 else 'host'} {short_hostlist(sorted(hosts, key=natural))}"
+        )
+    return named
 
 
 def safe_count(report: Report) -> str:

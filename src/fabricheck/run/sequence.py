@@ -115,7 +115,8 @@ def _try(run: Run, suites: Sequence[Suite], until: float) -> list[Finding]:
                 return convicted
         repeats = _ranks_can_run(run) and time.monotonic() < until
         due = [suite for suite in due if suite.is_benchmark and repeats]
-        run.repeat += bool(due)
+        if due:
+            run.repeat += 1
     if run.options.auto_locate and not run.session.is_over and falls_short(run.evidence):
         run.progress("The benchmark fell short, so the locator runs.")
         _probe_pairs(run)

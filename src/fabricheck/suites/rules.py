@@ -83,12 +83,9 @@ def _crashes(step: StepOutcome, ends: Sequence[TaskEnd]) -> Iterator[Finding]:
 
 
 def _errors(step: StepOutcome, ends: Sequence[TaskEnd]) -> Iterator[Finding]:
-    by_detail: dict[str, list[TaskEnd]] = {}
-    for end in ends:
-        if end.ending == "error":
-            by_detail.setdefault(end.detail, []).append(end)
-    are_few = are_the_few({end.host for end in ends if end.ending == "error"}, _hosts(ends))
-    for detail, alike in by_detail.items():
+    failed = [end for end in ends if end.ending == "error"]
+    are_few = are_the_few(_hosts(failed), _hosts(ends))
+    for detail, alike in grouped((end.detail, end) for end in failed).items():
         finding = _ERROR.fail(
             _name(alike, ends),
             f"failed during {_during(step, alike[0])}: {detail}",

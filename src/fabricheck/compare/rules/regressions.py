@@ -166,17 +166,16 @@ def _probes(before: Evidence, after: Evidence, tolerance: float | None) -> Itera
         return
     noise = 100 * max(old.least_slowdown, new.least_slowdown, _ORDINARY_NOISE)
     floor = noise if tolerance is None else tolerance
-    shared, what, typical_gb_s = (
-        _shared_speeds(before, after),
-        "typical",
-        (old.typical_gb_s, new.typical_gb_s),
-    )
+    shared = _shared_speeds(before, after)
+    what, typical_gb_s = "typical", (old.typical_gb_s, new.typical_gb_s)
     if shared and set(old.hosts) != set(new.hosts):  # the other hosts may be of another kind
         earlier, later = zip(*shared.values(), strict=True)
         what, typical_gb_s = "typical of the hosts in both", (median(earlier), median(later))
     typical = _difference("pairs", what, "GB/s", *typical_gb_s, floor)
     yield typical
-    for name, (was, now) in shared.items() if typical.outcome == "same" else ():
+    if typical.outcome != "same":
+        return
+    for name, (was, now) in shared.items():
         # One adapter's figure is noisier than the typical one of all.
         found = _difference(name, "best pair", "GB/s", was, now, 2 * floor)
         if found.outcome != "same":

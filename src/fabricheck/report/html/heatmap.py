@@ -88,10 +88,7 @@ def run_map(evidence: Evidence, marks: Marks) -> HeatMap | None:
         return _speed_map(evidence.locate, marks)
     if not evidence.preflight or not evidence.preflight.hosts:
         return None
-    ports = {
-        host: [port for port in found.detection.ports if port.selected or port.rail]
-        for host, found in evidence.preflight.hosts.items()
-    }
+    ports = {host: found.detection.compute_ports for host, found in evidence.preflight.hosts.items()}
     odd = outliers.odd_ones(evidence.preflight, evidence.hosts)
     peers = outliers.unremarked(ports, odd, (outliers.ADAPTER_COUNT, outliers.RATE))
     rates = [port.rate_gbit_s for host in peers for port in ports[host] if port.active]

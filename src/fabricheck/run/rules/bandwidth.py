@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fabricheck.model.findings import Finding, declare
+from fabricheck.model.grouping import grouped
 from fabricheck.model.measurements import MOE_OPS, Measurement
 from fabricheck.model.wording import count, listing
 from fabricheck.nccl.algorithms import allows_ring
@@ -57,11 +58,12 @@ def judge_bandwidth(evidence: Evidence) -> Iterator[Finding]:
     yield from on_moe
     if "all-reduce" in peaks:
         yield from _judge_all_reduce(evidence, peaks)
-    for op in peaks if "all-reduce" not in peaks else ():
-        if op in MOE_OPS and any(finding.id == MOE_BANDWIDTH.id for finding in on_moe):
-            yield from judge_minimum(op, peaks[op][0], evidence.criteria)
-        else:
-            yield from judge_figure(op, peaks[op][0], _no_line(evidence, op), evidence.criteria)
+    else:
+        for op, (worst, *_) in peaks.items():
+            if op in MOE_OPS and any(finding.id == MOE_BANDWIDTH.id for finding in on_moe):
+                yield from judge_minimum(op, worst, evidence.criteria)
+            else:
+                yield from judge_figure(op, worst, _no_line(evidence, op), evidence.criteria)
     if evidence.on_gpu and evidence.ranks_per_gpu == 1 and len(evidence.layout) > 1:
         yield from _against_peers(peaks)
         yield from _unsteady(peaks)
@@ -91,9 +93,7 @@ def falls_short(evidence: Evidence) -> bool:
 
 def _peaks(evidence: Evidence) -> Peaks:
     """Of whole sweeps only: one that was cut short never reached its large messages."""
-    sweeps: dict[tuple[str, int], list[Measurement]] = {}
-    for measurement in evidence.measurements:
-        sweeps.setdefault((measurement.op, measurement.repeat), []).append(measurement)
+    sweeps = grouped(((row.op, row.repeat), row) for row in evidence.measurements)
     peaks: Peaks = {}
     for (op, _), sweep in sweeps.items():
         if any(measurement.last for measurement in sweep):

@@ -54,10 +54,7 @@ def judge_hosts(evidence: Evidence) -> Iterator[Finding]:
 
 def _without_torch(evidence: Evidence) -> Iterator[Finding]:
     others_have_it = any(not host.lacks_torch for host in evidence.hosts)
-    by_error: dict[str, list[HostSurvey]] = {}
-    for host in evidence.hosts:
-        if host.lacks_torch:
-            by_error.setdefault(host.torch_error, []).append(host)
+    by_error = grouped((host.torch_error, host) for host in evidence.hosts if host.lacks_torch)
     for error, hosts in by_error.items():
         yield _NO_TORCH.at(
             "fail" if others_have_it else "unknown",
@@ -74,9 +71,8 @@ def _few_cpus(evidence: Evidence) -> Iterator[Finding]:
     ranks = Counter(task.host for task in evidence.layout)
     each = _CPUS_PER_GPU_RANK if evidence.on_gpu else 1
     short = [host for host in evidence.hosts if host.cpus < each * ranks[host.name]]
-    for (cpus, sharing), hosts in grouped(
-        ((host.cpus, ranks[host.name]), host.name) for host in short
-    ).items():
+    alike = grouped(((host.cpus, ranks[host.name]), host.name) for host in short)
+    for (cpus, sharing), hosts in alike.items():
         message = (
             f"has {count(cpus, 'CPU')} for {count(sharing, 'rank')}, so low figures may not be the network's"
         )
@@ -127,9 +123,7 @@ def _missing_gpus(evidence: Evidence) -> Iterator[Finding]:
 
 
 def judge_ranks(evidence: Evidence) -> Iterator[Finding]:
-    joined: dict[str, list[RankInfo]] = {}
-    for rank in evidence.ranks:
-        joined.setdefault(rank.step, []).append(rank)
+    joined = grouped((rank.step, rank) for rank in evidence.ranks)
     whole = [step.name for step in evidence.steps if step.ok and step.name in joined and evidence.layout]
     faults = [fault for name in whole for fault in _against_the_plan(evidence, name, joined[name])]
     yield from faults
@@ -148,9 +142,8 @@ def _against_the_plan(evidence: Evidence, step: str, ranks: list[RankInfo]) -> I
         )
     # One physical GPU seen from two hosts means that they are one machine.
     sharing = Counter(rank.gpu_uuid for rank in ranks if rank.gpu_uuid)
-    if crowded := [
-        rank for rank in ranks if rank.gpu_uuid and sharing[rank.gpu_uuid] > evidence.ranks_per_gpu
-    ]:
+    crowded = [rank for rank in ranks if rank.gpu_uuid and sharing[rank.gpu_uuid] > evidence.ranks_per_gpu]
+    if crowded:
         yield _SHARED_GPU.fail(
             listing(f"{rank.host} rank {rank.rank}" for rank in crowded),
             f"ran {step} on the same physical GPU, so there were fewer GPUs or hosts than planned",

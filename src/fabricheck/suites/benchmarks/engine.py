@@ -36,7 +36,7 @@ REPLACES = {"pplx": MOE, "nccl-tests": COLLECTIVES}
 
 # These programs pass no checkpoints, so a hang shows only as a long silence.
 _SHORTEST_PATIENCE_S = 600.0
-# nccl-tests holds a send, a receive and an expected buffer.
+# nccl-tests holds a send, a receive and an expected buffer, and a fourth share is left for NCCL.
 _LARGEST_BYTES, _BUFFERS = 8 * 2**30, 4
 
 

@@ -7,10 +7,7 @@ from dataclasses import dataclass, field
 
 from fabricheck.model.measurements import Measurement
 from fabricheck.model.node import Detection, Port
-from fabricheck.model.preflight import (
-    Baseline,
-    HostPreflight,
-)
+from fabricheck.model.preflight import Baseline, HostPreflight
 from fabricheck.model.steps import StepOutcome
 from fabricheck.watcher.model import History
 

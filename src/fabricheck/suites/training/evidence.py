@@ -5,10 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from fabricheck.model.monitoring import TrackerResult
-from fabricheck.model.training import (
-    Outcome,
-    RankTraining,
-)
+from fabricheck.model.training import Outcome, RankTraining
 
 
 @dataclass(frozen=True)

@@ -147,8 +147,8 @@ def _built_around_other_gpus(
     hosts: set[str] = set()
     for alike in grouped((models[host], host) for host in values if host in models).values():
         own_norm = usual((values[host] for host in alike), trait.size)
-        is_lame = trait.kind is ADAPTER_COUNT and not (int(own_norm) and is_whole(int(own_norm)))
-        if own_norm != norm and not is_lame:
+        lacks_a_rail = trait.kind is ADAPTER_COUNT and not (int(own_norm) and is_whole(int(own_norm)))
+        if own_norm != norm and not lacks_a_rail:
             hosts.update(host for host in alike if values[host] == own_norm)
     return hosts
 
