@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TypedDict
 
 from fabricheck.fabric.evidence import FabricSketch
 from fabricheck.locate.evidence import LocateEvidence
@@ -83,3 +84,32 @@ class Evidence:
     @property
     def rank_hosts(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(task.host for task in self.layout))
+
+
+class Recorded(TypedDict, total=False):
+    """The fields of `Evidence` that a run fills in as it goes. mypy holds the two to the same types."""
+
+    plan: Plan
+    suites: tuple[str, ...]
+    begun: tuple[str, ...]
+    finished: tuple[str, ...]
+    faults: tuple[Finding, ...]
+    hosts: tuple[HostSurvey, ...]
+    fabric: FabricSketch | None
+    layout: tuple[Task, ...]
+    steps: tuple[StepOutcome, ...]
+    ranks: tuple[RankInfo, ...]
+    nccl: dict[str, tuple[NcclProcess, ...]]
+    measurements: tuple[Measurement, ...]
+    engine_logs: tuple[BenchmarkLog, ...]
+    preflight: PreflightEvidence | None
+    environment: EnvironmentEvidence | None
+    scheduler: SchedulerEvidence | None
+    training: TrainingEvidence | None
+    monitoring: MonitoringEvidence | None
+    locate: LocateEvidence | None
+    given_hosts: tuple[str, ...]
+    set_aside: tuple[str, ...]
+    host_faults: tuple[Finding, ...]
+    left_out: dict[str, str]
+    reference: tuple[Measurement, ...]

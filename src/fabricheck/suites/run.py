@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fabricheck.model.codec import encode
 from fabricheck.model.hosts import RankInfo
@@ -14,9 +14,12 @@ from fabricheck.nccl.log import read_rank_log
 from fabricheck.schedulers.base import Request, Runner
 from fabricheck.schedulers.results import StepResult
 from fabricheck.schedulers.session import Session
-from fabricheck.suites.evidence import Evidence
+from fabricheck.suites.evidence import Evidence, Recorded
 from fabricheck.suites.options import CheckOptions
 from fabricheck.suites.thinning import is_a_repetition, is_large
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack  # `typing` has it from Python 3.11
 
 
 class Run:
@@ -35,7 +38,7 @@ class Run:
     def hosts(self) -> tuple[str, ...]:
         return self.session.hosts
 
-    def record(self, **fields: Any) -> None:
+    def record(self, **fields: Unpack[Recorded]) -> None:
         """Replace fields of the evidence."""
         self.evidence = replace(self.evidence, **fields)
 
