@@ -107,6 +107,12 @@ def test_an_adapter_that_flaps_only_between_leaves_at_first_is_retested_within_i
     assert names(locator.evidence().culprits) == ["gpu0005"]
 
 
+def test_with_no_topology_several_slow_receivers_are_laid_to_other_jobs():
+    slow = {f"gpu{number}/mlx5_0" for number in (3, 7, 10)}
+    found = by_name(lambda _, src, dst: 5 if dst in slow else 23, 12, quick=False)
+    assert (found.culprits, problems(found) - {"locate.busy"}) == ((), set())
+
+
 def test_swapped_rails_are_named_where_the_topology_shows_separate_planes():
     plant = fat_tree(4, 2, 4, spines=0)
     plant.swap("gpu0003/mlx5_0", "gpu0003/mlx5_1")

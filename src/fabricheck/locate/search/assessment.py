@@ -23,6 +23,7 @@ from fabricheck.locate.search.strays import Strays
 # With no topology, an adapter that is slow only in receiving may be sound: routes go by the receiver, so all
 # its traffic from other leaves comes down one cable. Of this many partners, one is likely to be on its leaf.
 _PARTNERS_FOR_RECEIVING = 10
+_LOADED_RECEIVERS = 3  # so many such adapters are likelier to hang behind cables that other jobs load
 
 
 class Assessment:
@@ -42,7 +43,8 @@ class Assessment:
             self._explain()
             self.busy = self._looks_busy()
         if self.busy:
-            self.loaded = {*between, *self._slow_only_in_receiving()} - self._void
+            receiving = (one for fault in self._slow_only_in_receiving() for one in fault.readings)
+            self.loaded = {*between, *receiving} - self._void
             self._explain()
 
     def _explain(self) -> None:
@@ -183,11 +185,10 @@ class Assessment:
             return False
         return len(fault.readings) < min(_PARTNERS_FOR_RECEIVING, len(self.network.hosts) - 1)
 
-    def _slow_only_in_receiving(self) -> Iterable[ReadingId]:
+    def _slow_only_in_receiving(self) -> list[Hypothesis]:
         if self.network.fabric:
-            return ()
-        faults = (fault for fault in self.faults if fault.level != FAILED and self._is_only_receiving(fault))
-        return (reading for fault in faults for reading in fault.readings)
+            return []
+        return [fault for fault in self.faults if fault.level != FAILED and self._is_only_receiving(fault)]
 
     def _looks_busy(self) -> bool:
         if self.atlas.forwarding:
@@ -195,4 +196,6 @@ class Assessment:
             return traffic.cables_are_busy(self.explanation, self.flappers, trains=trains)
         if self.network.fabric:
             return traffic.pools_are_busy(self.explanation, self.pool_faults)
+        if sum(fault.confirmed for fault in self._slow_only_in_receiving()) >= _LOADED_RECEIVERS:
+            return True
         return traffic.paths_are_busy(self.explanation, self.strays, self.flappers, crowded=self.crowded)

@@ -110,8 +110,7 @@ class Watch:
         if not (faults := list(filter(self._is_open_pool, self.state.pool_faults))):
             return False
         self._between_leaves(math.floor(_ROOM_BELOW_FAULT * math.exp(min(fault.level for fault in faults))))
-        pools = {pool for fault in faults for pool in fault.pools}
-        return any(not pools.isdisjoint(probe.pools) for probe in self.round.probes)
+        return any(probe.pools for probe in self.round.probes)
 
     def _is_open_pool(self, fault: PoolFault) -> bool:
         if fault.confirmed:
