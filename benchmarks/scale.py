@@ -5,7 +5,7 @@
 
 The controller, the leader and every member's supervisor are the real ones, on loopback. Only their tasks are
 made up (`scale_nodes.py`). One host in 256 has a slow adapter, and a run counts only if it names just those.
-On two cores the four parts take about 8, 4, 1 and 3 minutes. The leader needs 4,200 open files.
+The four parts need about 11, 5, 1 and 2 minutes of processor time. The leader needs 4,200 open files.
 """
 
 import compileall
