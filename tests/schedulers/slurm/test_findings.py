@@ -194,7 +194,7 @@ def test_clean_fails_if_it_cannot_see_the_job_go(fabricheck, slurm):
         ("Slurm has it as down+not_responding (Not responding)", "Check its power"),
         ("not Ready", "Check its power"),
         ("Slurm has it as idle+drain (fabricheck: slow)", "--put-back"),
-        ("Slurm has it as idle+drain (not ready for users)", "when it is free"),
+        ("Slurm has it as idle+drain (not ready for users)", "Somebody else took it out"),
     ],
 )
 def test_a_node_that_is_out_gets_the_advice_for_its_state(reason, advice):
