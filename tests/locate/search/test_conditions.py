@@ -56,6 +56,19 @@ def test_flows_that_meet_on_a_bad_uplink_do_not_make_the_fabric_busy():
     assert trial.outcomes(trial.run()) == ["suspected"]
 
 
+@pytest.mark.parametrize(("name", "seed"), [("busy, bad ends", 12006), ("mixed, healthy", 12004)])
+def test_busy_cables_frame_no_adapter_whose_nearest_partners_are_on_other_leaves(name, seed):
+    trial = trial_of(name, seed)
+    assert set(trial.outcomes(trial.run())) <= {"named"}
+
+
+def test_doubted_tables_are_kept_until_every_cable_was_crossed():
+    world = World(fat_tree(16, 4, 4, 2, 2).text())
+    faults = world.draw(42040)
+    found = world.locate(faults, seed=42040, sharing=False)
+    assert set(map(world.plant.identify, found.culprits)) == set(faults)
+
+
 def test_a_crowded_fabric_with_no_topology():
     assert run("crowded, bad ends", "hosts", (32, 1, 8, 2, 1))[1] == {"named"}
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from fabricheck.locate.evidence import LocateEvidence, Traffic, label
 from fabricheck.model.findings import Finding, declare
+from fabricheck.model.grouping import grouped
 from fabricheck.model.wording import count, listing
 
 _BUSY = declare(
@@ -74,8 +75,11 @@ def blind_spots(found: LocateEvidence) -> Iterator[str]:
         return
     shares = found.least_intermittent
     if shares:
-        kinds = " or ".join(f"{share:.0%} of the time for {kind}s" for kind, share in shares.items())
-        yield f"A fault that comes and goes could have been missed if it is bad less than {kinds}."
+        by_share = grouped((f"{share:.0%}", f"{kind}s") for kind, share in shares.items())
+        limits = " or ".join(
+            f"{share} of the time for {' and '.join(own)}" for share, own in by_share.items()
+        )
+        yield f"A fault that comes and goes could have been missed if it is bad less than {limits}."
     if not shares or ("cable" in found.cleared and "cable" not in shares):
         yield f"{'Cables' if shares else 'Parts'} were not watched for faults that come and go."
     if "cable" in found.cleared and found.knowledge == "routes" and found.routing == "untested":

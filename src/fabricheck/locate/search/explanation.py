@@ -17,7 +17,7 @@ from statistics import median
 from fabricheck.locate.search.background import Background
 from fabricheck.locate.search.model import LEAST_ROUNDS, MOST_READINGS, ONE_WAY_ODDS, Loss, bar
 from fabricheck.locate.search.network import Element, Network, opposite
-from fabricheck.locate.search.probes import Log, Probe, ReadingId
+from fabricheck.locate.search.probes import Log, ReadingId
 from fabricheck.locate.search.scale import (
     DEVIATIONS,
     FAILED,
@@ -89,12 +89,6 @@ class Explanation:
     def readings_of(self, elements: Iterable[Element]) -> list[ReadingId]:
         """Those that are not excused."""
         return [reading for reading in self.log.readings_of(elements) if reading not in self.excused]
-
-    def strained(self, probe: Probe) -> Iterable[Element]:
-        """The elements that a probe tests at their full rate."""
-        if not self.network.mixed_rates:
-            return probe.path
-        return [element for element in probe.path if self.network.strains(probe.gbit_s, element)]
 
     def _ran_well(self, element: Element) -> bool:
         losses, probes, strains = self.scale.losses, self.log.probes, self.network.strains

@@ -30,6 +30,7 @@ from fabricheck.locate.search.model import (
     if_sometimes,
 )
 from fabricheck.locate.search.network import Element
+from fabricheck.locate.search.pathfinder import either_side
 from fabricheck.locate.search.probes import Log, ReadingId
 from fabricheck.locate.search.scale import FAILED, Scale
 from fabricheck.locate.search.sharing import is_an_even_split, may_have_shared
@@ -192,10 +193,11 @@ class Intermittence:
         for reading in flapper.readings:
             hosts = [network.host_of[end] for end in probes[reading].pair]
             with_host[hosts[hosts[0] == own]].append(reading)
-        order = sorted(
-            with_host, key=lambda host: -len(with_host[host]) if self._crowded else abs(host - own)
-        )
-        return [with_host[host] for host in order[:_PARTNERS]]
+        if self._crowded:
+            partners = sorted(with_host, key=lambda host: -len(with_host[host]))[:_PARTNERS]
+        else:
+            partners = either_side(sorted(with_host, key=lambda host: abs(host - own)), own)
+        return [with_host[host] for host in partners]
 
     def _shows_the_fault(self, flapper: Flapper, readings: list[ReadingId]) -> bool:
         """On a busy fabric two one-offs would frame an adapter whose other neighbour is on another leaf."""

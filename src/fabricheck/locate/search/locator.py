@@ -118,8 +118,18 @@ class Locator:
             return False
         if any(flapper.likely for flapper in traffic.core_flappers(explanation, state.flappers)):
             return True
-        had_their_time = self.log.rounds >= _ROUNDS_FOR_DOUBTED_TABLES
-        return not any(fault.confirmed for fault in faults) if had_their_time else not faults
+        # A fault that showed late, and has shown again since, gets the rounds that its proof needs.
+        is_showing = any(len({self.log.round_of[one] for one in fault.support}) > 1 for fault in faults)
+        if self.log.rounds >= _ROUNDS_FOR_DOUBTED_TABLES + (LEAST_ROUNDS - 1 if is_showing else 0):
+            return not any(fault.confirmed for fault in faults)
+        return not faults and self._has_crossed_every_cable()
+
+    def _has_crossed_every_cable(self) -> bool:
+        """Until then, a fault that would show the tables to be right may lie ahead."""
+        assert self.atlas.tables
+        network, crossed = self.atlas.network, self.log.through
+        carried = (link for link, receivers in self.atlas.tables.carried.items() if receivers)
+        return all(any(one in crossed for one in network.links_of(link)) for link in carried)
 
     def _drop_tables(self) -> None:
         old, self.log, self.atlas = self.log, Log(), Atlas(self.atlas.network)

@@ -50,6 +50,13 @@ def nearest_first(ordered: Sequence[EndpointId], endpoint: EndpointId) -> Iterat
     return heapq.merge(below, above, key=lambda other: abs(other - endpoint))
 
 
+def either_side(by_nearness: Sequence[int], own: int) -> list[int]:
+    """The nearest two; one on each side if there is, since the two on one side may be on the next leaf."""
+    below = [other for other in by_nearness if other < own]
+    above = [other for other in by_nearness if other > own]
+    return [below[0], above[0]] if below and above else list(by_nearness[:2])
+
+
 def links_to_test(round_: Round, part: Element, elements: Sequence[Element]) -> list[Link]:
     """A wire's own `elements`, or the links of a host or switch."""
     network = round_.atlas.network
@@ -78,10 +85,11 @@ class Pathfinder:
         self._rate = 0.0  # 0 where all wires have the same
         self._ceiling = SUSPECT
 
-    def place(self, link: Link, *, clean: bool, patience: int | None = None) -> bool:
+    def place(self, link: Link, *, clean: bool, patience: int | None = None, roaming: bool = False) -> bool:
         """Add a probe through `link`, and say whether there was one.
 
         A `clean` one crosses no suspect but the link's own ends. `patience` limits the receivers to try.
+        A `roaming` one looks further afield the more often the link was probed, so that its partner is new.
         """
         if link in self.round.busy or self.round.is_full:
             return False
@@ -90,6 +98,8 @@ class Pathfinder:
         self._ceiling = SUSPECT if clean else math.inf
         options = self._over_cable(link, patience) if self.network.is_cable(link) else self._partners(link)
         choices = _CLEAN_CHOICES if clean else _UNCLEAN_CHOICES
+        if roaming:
+            choices += len(self.log.readings_of(self.network.links_of(link)))
         best, least = None, self._ceiling
         for cost, probe in islice(options, _HURRIED_CHOICES if patience else choices):
             if cost < least:

@@ -137,6 +137,8 @@ class Planner:
 
     def _separate_and_confirm(self, finder: Pathfinder) -> None:
         faults = self.state.faults
+        # With no topology, only a partner on its own leaf can clear an adapter that busy cables frame.
+        roaming = not self.network.fabric
         if self.state.crowded:
             open_faults = [fault for fault in faults if not fault.confirmed]
             faults = [fault for fault in faults if fault.confirmed]
@@ -146,7 +148,7 @@ class Planner:
         for fault in self._wires_first(faults):
             if not fault.confirmed:
                 for link in self._links(fault.with_rivals):
-                    self.needed |= finder.place(link, clean=True)
+                    self.needed |= finder.place(link, clean=True, roaming=roaming)
             elif fault.rivals:
                 self._separate(finder, fault.with_rivals)
         for link in self._links(fault for fault in faults if not fault.confirmed):
@@ -156,7 +158,7 @@ class Planner:
                 one for one in faults if len({self.log.round_of[r] for r in one.support}) < _ROUNDS_TO_LAST
             )
             for link in self._links(young):
-                finder.place(link, clean=True)
+                finder.place(link, clean=True, roaming=roaming)
         floor = self.state.scale.floor
         slight = [one for one in self.explanation.hypotheses if one.excess < floor and not one.confirmed]
         for link in self._links(one for one in slight if self.network.is_link(one.part)):

@@ -18,7 +18,13 @@ from fabricheck.locate.search.model import (
     worth_another_round,
 )
 from fabricheck.locate.search.network import Element, EndpointId, Link, endpoint_of, receiving, sending
-from fabricheck.locate.search.pathfinder import PATIENCE, Pathfinder, links_to_test, nearest_first
+from fabricheck.locate.search.pathfinder import (
+    PATIENCE,
+    Pathfinder,
+    either_side,
+    links_to_test,
+    nearest_first,
+)
 from fabricheck.locate.search.pooled import PoolFault
 from fabricheck.locate.search.rounds import Round, rotated
 from fabricheck.locate.search.screening import UPLINKS_PER_FLOW, rings_of_leaves
@@ -96,7 +102,8 @@ class Watch:
         tried = [other for other, _ in known.most_common()] if self.state.crowded else []
         others = dict.fromkeys([*tried, *islice(nearest_first(rail, end), PATIENCE)])
         sound = [other for other in others if other != end and self._is_clear(other)]
-        for other in sorted(rotated(sound[:_NEIGHBOURS], self.round.number), key=bad.__getitem__):
+        partners = sound[:_NEIGHBOURS] if self.state.crowded else either_side(sound, end)
+        for other in sorted(rotated(partners, self.round.number), key=bad.__getitem__):
             if self.round.is_free(end, other) and self.round.is_free(other, end):
                 self.round.offer(end, other)
                 self.round.offer(other, end)
