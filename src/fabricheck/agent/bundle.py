@@ -14,10 +14,16 @@ _DETECT = _ROOT / "node" / "command.py"
 _IMPORT = re.compile(r"^ *from fabricheck\.([\w.]+) import ([\w, ]*)", re.MULTILINE)
 
 _MAIN = """\
+import functools
 import sys
+import zipimport
 
 if sys.version_info < (3, 9):
     sys.exit("fabricheck needs Python 3.9 or later; this is " + sys.version.split()[0])
+
+# zipimport compiles each module twice: once only to learn its file name.
+if hasattr(zipimport, "_compile_source"):
+    zipimport._compile_source = functools.lru_cache(maxsize=1)(zipimport._compile_source)
 
 from {entry} import main
 

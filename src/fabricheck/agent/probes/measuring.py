@@ -12,6 +12,7 @@ from fabricheck.agent.probes.starvation import Starvation
 from fabricheck.model.probes import ProbeRequest
 
 BLOCK_BYTES = 2**18  # the data repeats one block of this size, and no transfer is smaller
+_SMALL_BYTES = 2**22  # below this a transfer is mostly latency, so the sizes grow faster
 _TRIALS = 8  # a transfer lasts about this share of the measurement
 _LEAST_TRIALS = 3
 _LEAST_LATENCIES = 4  # a shorter transfer would measure the latency, and read as a slow link
@@ -41,7 +42,7 @@ class Line(Protocol):
 
 def measure(context: TaskContext, request: ProbeRequest, line: Line) -> None:
     context.checkpoint("measuring the latency")
-    latency_us = _latency_us(line)
+    latency_us = _latency_us(line, request.measuring_s)
     context.emit("latency", latency_us)
     trial_s = max(request.measuring_s / _TRIALS, _LEAST_LATENCIES * latency_us / 1e6)
     for sender in request.senders:
@@ -62,13 +63,18 @@ def measure(context: TaskContext, request: ProbeRequest, line: Line) -> None:
             context.emit("starved", sender)
 
 
-def _latency_us(line: Line) -> float:
-    line.exchange(1)
-    times = []
-    for _ in range(_LEAST_TRIALS):
+def _latency_us(line: Line, measuring_s: float) -> float:
+    """Rank 0 says whether there is time for more than one trial."""
+
+    def trial() -> float:
         start = time.perf_counter()
         line.exchange(_EXCHANGES)
-        times.append(time.perf_counter() - start)
+        return time.perf_counter() - start
+
+    line.exchange(1)
+    times = [trial()]
+    if line.tell(0, times[0] < measuring_s / _TRIALS or not line.on_gpu):
+        times += [trial() for _ in range(_LEAST_TRIALS - 1)]
     return min(times) / _EXCHANGES * 1e6
 
 
@@ -82,7 +88,7 @@ def _send(line: Line, sender: int, long_enough_s: float, measuring_s: float) -> 
     size = BLOCK_BYTES
     # One stall must not end the ramp, so a size is tried twice.
     while trial(size) < long_enough_s or (seconds := trial(size)) < long_enough_s:
-        size *= 2
+        size *= 4 if size < _SMALL_BYTES else 2
     times = [seconds]
     while len(times) < _LEAST_TRIALS or sum(times) < measuring_s:
         times.append(trial(size))

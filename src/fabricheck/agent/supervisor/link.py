@@ -20,7 +20,7 @@ _PROOF = 32
 _HANDSHAKE_S = 5.0
 # When thousands call at once, a leader answers late. Hanging up and calling again would only add to its work.
 _LONGEST_HANDSHAKE_S = 60.0
-_RETRY_S = 0.3
+_FIRST_RETRY_S, _RETRY_S = 0.02, 0.3  # the leader is usually only a moment behind
 _BROKEN = (OSError, EOFError, asyncio.TimeoutError)
 
 
@@ -104,6 +104,7 @@ async def dial(address: str, ports: Sequence[int], token: str, timeout_s: float)
     clock = asyncio.get_running_loop().time
     deadline = clock() + timeout_s
     patience_s = dict.fromkeys(product(ports, address.split(",")), _HANDSHAKE_S)
+    pause_s = _FIRST_RETRY_S
     while True:
         for (port, one_address), answer_s in patience_s.items():
             try:
@@ -114,7 +115,8 @@ async def dial(address: str, ports: Sequence[int], token: str, timeout_s: float)
                 reason = str(error) or "no answer"
             if clock() > deadline:
                 raise ConnectionError(f"cannot reach the leading node at {address} port {ports[0]}: {reason}")
-        await asyncio.sleep(_RETRY_S)
+        await asyncio.sleep(pause_s)
+        pause_s = min(2 * pause_s, _RETRY_S)
 
 
 async def _introduce(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, token: str) -> Link:
