@@ -64,7 +64,7 @@ def measure(context: TaskContext, request: ProbeRequest, line: Line) -> None:
 
 
 def _latency_us(line: Line, measuring_s: float) -> float:
-    """Rank 0 says whether there is time for more than one trial."""
+    """Rank 0 says how many more trials follow the first."""
 
     def trial() -> float:
         start = time.perf_counter()
@@ -73,8 +73,8 @@ def _latency_us(line: Line, measuring_s: float) -> float:
 
     line.exchange(1)
     times = [trial()]
-    if line.tell(0, times[0] < measuring_s / _TRIALS or not line.on_gpu):
-        times += [trial() for _ in range(_LEAST_TRIALS - 1)]
+    is_cheap = times[0] < measuring_s / _TRIALS or not line.on_gpu  # ranks that share a GPU take turns
+    times += [trial() for _ in range(line.tell(0, _LEAST_TRIALS - 1 if is_cheap else 0))]
     return min(times) / _EXCHANGES * 1e6
 
 
