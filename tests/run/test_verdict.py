@@ -12,10 +12,12 @@ from fabricheck.model.plan import Plan
 from fabricheck.model.preflight import HostPreflight
 from fabricheck.model.steps import StepOutcome, Task, TaskEnd
 from fabricheck.nccl.evidence import NcclProcess, Quote, Symptom
+from fabricheck.nccl.log import read_rank_log
 from fabricheck.run.rules.bandwidth import falls_short
 from fabricheck.run.verdict import judge
 from fabricheck.suites.evidence import Evidence
 from fabricheck.suites.node.evidence import PreflightEvidence
+from tests import logs, runs
 from tests.support import ids
 
 GIB = 2**30
@@ -185,3 +187,14 @@ def test_a_gpu_that_something_else_uses_is_named():
     idle, busy = evidence.hosts
     busy = replace(busy, gpus=(replace(busy.gpus[0], free_bytes=GIB // 10), *busy.gpus[1:]))
     assert outcome(replace(evidence, hosts=(idle, busy))) == ("warn", {"run.busy-gpu"})
+
+
+def test_the_connection_that_stopping_a_stuck_rank_closes_is_no_finding():
+    text = logs.start(0) + logs.warn("gpu0", "socketProgress: Connection closed by remote peer gpu1<4711>")
+    waiting = read_rank_log(text, host="gpu0000", rank=0, source="rank0.log")
+    ends = tuple(TaskEnd(f"gpu000{rank}", rank, "", "stopped", checkpoint=2 - rank) for rank in (0, 1))
+    stalled = StepOutcome("collectives", "collectives", 12, ends, timed_out=True, idle_s=10)
+    logged = replace(runs.evidence(), nccl={"collectives": (waiting,)})
+    assert "nccl.peer-lost" in ids(runs.judged(logged).findings)
+    found = ids(runs.judged(replace(logged, steps=(stalled,))).findings)
+    assert found & {"rank.stuck", "nccl.peer-lost"} == {"rank.stuck"}

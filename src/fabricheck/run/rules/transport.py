@@ -54,10 +54,11 @@ def _probed_over_tcp(evidence: Evidence) -> bool:
 
 
 def _from_nccl_logs(evidence: Evidence) -> Iterator[Finding]:
+    # When the run stops its ranks, the last to go may log that the first has closed its connection.
     explained = {
         step.name
         for step in evidence.steps
-        if step.interrupted or any(end.frozen or end.ending in ("crashed", "lost") for end in step.ends)
+        if step.interrupted or any(end.ending in ("crashed", "lost", "stopped") for end in step.ends)
     }
     finished = {step.name for step in evidence.steps if all(end.ending == "done" for end in step.ends)}
     rdma_hosts, rdma_disabled = _rdma_hosts(evidence), _rdma_turned_off(evidence)
