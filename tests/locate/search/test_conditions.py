@@ -62,10 +62,15 @@ def test_busy_cables_frame_no_adapter_whose_nearest_partners_are_on_other_leaves
     assert set(trial.outcomes(trial.run())) <= {"named"}
 
 
-def test_doubted_tables_are_kept_until_every_cable_was_crossed():
+@pytest.mark.parametrize(
+    "conditions",
+    [{"sharing": False}, {"noise": 0.06, "one_offs": 0.05}],
+    ids=["doubted tables are kept until every cable was crossed", "a leaf that ran well is not blamed"],
+)
+def test_a_dead_cable_and_three_slow_ends_on_one_leaf(conditions):
     world = World(fat_tree(16, 4, 4, 2, 2).text())
     faults = world.draw(42040)
-    found = world.locate(faults, seed=42040, sharing=False)
+    found = world.locate(faults, seed=42040, **conditions)
     assert set(map(world.plant.identify, found.culprits)) == set(faults)
 
 

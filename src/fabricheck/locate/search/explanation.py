@@ -28,6 +28,7 @@ from fabricheck.locate.search.scale import (
 )
 
 _LEVEL_STEP = 0.3  # levels within a step count as equal, so that noise does not decide between candidates
+_BEYOND_THE_BEST = 1.5  # deviations
 
 
 @dataclass(eq=False)
@@ -114,7 +115,8 @@ class Explanation:
                 telling = [reading for reading in readings if self.log.probes[reading].gbit_s == top]
                 slow = [reading for reading in readings if self.scale.losses[reading] > self.scale.slow]
                 readings = sorted({*telling, *slow})
-            if (level := self._level(telling)) > self.scale.slight:
+            level = self._level(telling)
+            if level > self.scale.slight and not self._ran_too_well(telling, level):
                 one_way = len(group) == 1 and network.is_link(group[0])
                 candidates.append(Hypothesis(network.part_of(group[0]), group, one_way, readings, level))
         return candidates
@@ -133,6 +135,12 @@ class Explanation:
         # The extremes of n normal readings lie about sqrt(2 ln n) deviations to either side of their mean.
         reach = min(losses) + 2 * self.scale.noise * math.sqrt(2 * math.log(len(losses)))
         return median([loss for loss in losses if loss <= reach])
+
+    def _ran_too_well(self, readings: list[ReadingId], level: Loss) -> bool:
+        """Whether two good readings lie further from this level than noise takes the best of so many."""
+        deviations = math.sqrt(2 * math.log(len(readings))) + _BEYOND_THE_BEST
+        limit = min(level - deviations * self.scale.noise, self.scale.slow)
+        return sum(self.scale.losses[reading] < limit for reading in readings) >= 2
 
     def _unexplained(self, hypothesis: Hypothesis) -> list[ReadingId]:
         return [
