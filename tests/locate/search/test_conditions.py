@@ -74,6 +74,11 @@ def test_a_dead_cable_and_three_slow_ends_on_one_leaf(conditions):
     assert set(map(world.plant.identify, found.culprits)) == set(faults)
 
 
+def test_flows_that_share_links_are_not_taken_for_noise():
+    trial = trial_of("crowded, bad ends", 14004)
+    assert trial.outcomes(trial.run()) == ["named"] * 3
+
+
 def test_a_crowded_fabric_with_no_topology():
     assert run("crowded, bad ends", "hosts", (32, 1, 8, 2, 1))[1] == {"named"}
 

@@ -145,6 +145,9 @@ def measure(network: Network, log: Log, least_slowdown: float) -> Scale:
         return Scale(raw, 0.0, _SLOW_SHARE * least, least, None, False, {}, {})
     gross = min(raw) + _GROSS
     repeats = repeat_noise(log, raw, (reading for reading, value in enumerate(raw) if value < gross)) or 0.0
+    repeats_may_share = not network.fabric and len(raw) >= _MANY_READINGS
+    if repeats_may_share and least_slowdown < _COARSE_SLOWDOWN:
+        repeats = 0.0  # or the fastest group would take in the flows that shared a link
     if handicaps := _rail_handicaps(network, log, raw, repeats):
         by_end = [handicaps.get(rail, 0.0) for rail in network.rail_of]
         raw = [
@@ -164,7 +167,7 @@ def measure(network: Network, log: Log, least_slowdown: float) -> Scale:
     if not network.fabric:
         clusters[main_rate] = _uncrowded(log, raw, main_rate, clusters[main_rate])
     base, spread = clusters[main_rate]
-    noise = max(spread, _REPEAT_SHARE * repeats) if network.fabric or len(raw) < _MANY_READINGS else spread
+    noise = spread if repeats_may_share else max(spread, _REPEAT_SHARE * repeats)
 
     expected = {}
     for rate, (centre, _) in clusters.items():
