@@ -214,8 +214,10 @@ def test_a_node_killed_mid_run_is_named_and_the_job_goes_on(slurm, node, slurm_k
             slurm.run("scontrol", "update", f"nodename={node}", "state=down", "reason=no power")
         stdout, stderr = run.communicate(timeout=120)
         assert slurm.run("squeue", "-h", "-o%T").stdout.split() in ([], ["COMPLETING"])
-    (left,) = slurm.litter()  # in the /tmp of the dead node
-    shutil.rmtree(left)
+    # Only the dead node's folder may stay. The bed's nodes share /tmp, so a survivor's sweep can take it too.
+    for left in slurm.litter():
+        assert left.name.endswith(f"-{node}")
+        shutil.rmtree(left)
     found = {id: one for id, one in problems(stdout).items() if not id.startswith("monitoring.")}
     expected = "slurm.node-failed" if slurm_knows else "run.host-lost"
     assert [(id, finding["hosts"]) for id, finding in found.items()] == [(expected, [node])]
