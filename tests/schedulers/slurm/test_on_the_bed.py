@@ -226,10 +226,17 @@ def test_a_node_killed_mid_run_is_named_and_the_job_goes_on(slurm, node, slurm_k
     assert "Submitted" not in stderr
 
 
+def forget_what_slurm_killed(slurm):
+    """A task that outlasts the bed's KillWait of 2 s cannot remove its folder, and the job is then gone."""
+    for left in slurm.litter():
+        shutil.rmtree(left)
+
+
 def test_a_cancelled_job_blames_no_host(slurm):
     with lingering(slurm) as run:
         slurm.run("scancel", *slurm.jobs())
         stdout, _ = run.communicate(timeout=60)
+    forget_what_slurm_killed(slurm)
     assert set(problems(stdout)) == {"slurm.cancelled"}
 
 
@@ -239,6 +246,7 @@ def test_a_time_limit_is_named_and_blames_no_host(slurm):
     with started(slurm, "Running training", *endless) as run:
         slurm.run("scontrol", "update", f"jobid={slurm.jobs()[0]}", "endtime=now+2")
         stdout, _ = run.communicate(timeout=150)
+    forget_what_slurm_killed(slurm)
     assert slurm.jobs() == []
     assert set(problems(stdout)) == {"slurm.time-limit"}
 
