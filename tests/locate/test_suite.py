@@ -116,7 +116,7 @@ def test_perftests_average_is_read_in_gigabytes():
 
 
 def test_a_hung_pair_costs_its_own_time_out_and_no_other_result(tmp_path, monkeypatch):
-    monkeypatch.setattr("fabricheck.locate.agents._MEASURING_S", 0.5)  # or it may end before it is frozen
+    monkeypatch.setattr("fabricheck.locate.agents._MEASURING_S", 2.0)  # or it may end before it is frozen
 
     def freeze_node0():
         logs = tmp_path / "logs"
