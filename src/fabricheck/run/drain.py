@@ -16,7 +16,7 @@ from fabricheck.model.wording import count, printable
 from fabricheck.report.hosts import HostVerdict
 from fabricheck.report.model import Report
 from fabricheck.run.options import DrainOptions
-from fabricheck.run.retest import how_to_retest
+from fabricheck.run.retest import how_to_retest, only_probed
 from fabricheck.run.verdict import SPEED_STANDARDS
 from fabricheck.schedulers.capabilities import MARK, Drains, Service
 from fabricheck.schedulers.registry import SCHEDULERS
@@ -86,15 +86,11 @@ def act_on(report: Report, options: CheckOptions, acting: DrainOptions, *, dry_r
 def marked_verdicts(report: Report) -> dict[str, HostVerdict]:
     """A reason says so if only a full check can tell that the host is mended."""
     unseen = (f for f in counted(report.findings) if f.level == "fail" and f.id.startswith(_UNSEEN_BY_QUICK))
-    hosts = set() if _is_quick(report) else {host for finding in unseen for host in finding.hosts}
+    hosts = set() if only_probed(report) else {host for finding in unseen for host in finding.hosts}
     return {
         host: replace(verdict, reason=_FULL_CHECK + verdict.reason) if host in hosts else verdict
         for host, verdict in report.host_verdicts.items()
     }
-
-
-def _is_quick(report: Report) -> bool:
-    return report.evidence.quick or report.command == "locate"
 
 
 def refuse_run_from_elsewhere(plan: Plan, scheduler: Service) -> None:
@@ -193,7 +189,7 @@ def put_back_passed(report: Report, scheduler: Service, *, dry_run: bool) -> lis
             continue
         if not verdict.is_safe:
             findings.append(_STILL_OUT.skip(host, f"stays {scheduler.verb}: {verdict.reason}"))
-        elif reason.startswith(FULL_CHECK_MARK) and _is_quick(report):
+        elif reason.startswith(FULL_CHECK_MARK) and only_probed(report):
             message = f"stays {scheduler.verb}: it passed, but a quick check cannot see what took it out"
             findings.append(_NOT_PROVED.unknown(host, message, "Run this again without --quick."))
         elif not is_proved:

@@ -34,13 +34,17 @@ def how_to_retest(report: Report, host: str, on: str, healthy: Sequence[str]) ->
     return f"`{shlex.join(words)}`" + ("" if has_peers else ", where A and B are healthy hosts")
 
 
+def only_probed(report: Report) -> bool:
+    """A quick check or a `locate`, whose nodes may have no PyTorch."""
+    return report.evidence.quick or report.command == "locate"
+
+
 def _test_options(report: Report, on: str) -> list[str]:
     evidence = report.evidence
     options = list(_kept(_arguments(evidence.command_line))) if evidence.plan.runner == on else []
     if evidence.cpu_requested and "--cpu" not in options:
         options.insert(0, "--cpu")
-    # The nodes of a `locate` may have no PyTorch.
-    if (evidence.quick or report.command == "locate") and "--quick" not in options:
+    if only_probed(report) and "--quick" not in options:
         options.insert(0, "--quick")
     return options
 
