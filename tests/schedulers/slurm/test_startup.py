@@ -152,3 +152,18 @@ def test_ranks_that_share_a_core_are_warned_of(cpus, warned):
     layout = tuple(Task(f"n{rank // 8}", rank, 16) for rank in range(16))
     evidence = Evidence(Plan("id", "slurm", 2, 1, gpus_per_node=0), hosts=hosts, layout=layout)
     assert [one.hosts for one in judge_hosts(evidence) if one.id == "run.few-cpus"] == warned
+
+
+def test_the_cause_is_awaited_when_srun_tells_of_the_end_first(tmp_path, monkeypatch):
+    log = tmp_path / "slurm.err"
+    log.write_text("srun: error: n1: task 1: Exited with exit code 1\nsrun: error: n2: task 2: Killed\n")
+    late = ["1: bash: line 9: /opt/python: No such file or directory", "1: fabricheck: n1: exit status 127"]
+
+    def write_the_next_line(_seconds):
+        log.write_text(f"{log.read_text()}{late.pop(0)}\n")
+
+    monkeypatch.setattr(agents.time, "sleep", write_the_next_line)
+    start = agents.Agents(PYXIS, "7", HOSTS[:4], tmp_path)
+    start.read_log()
+    causes = [fault.message.partition(": ")[2] for fault in start.start_faults()]
+    assert causes == ["/opt/python: No such file or directory", "killed"]

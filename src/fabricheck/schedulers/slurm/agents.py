@@ -28,6 +28,7 @@ _CONTAINER_STRAGGLER_S = 300.0  # the first may have had the image in their cach
 _ATTACH_LOG = "slurm-attach.log"
 _FIRST_REMINDER_S = 10.0
 _REMINDER_S = 60.0
+_LAST_WORDS_S = 5.0  # srun may tell of a task's end before it has passed on what the task wrote
 _MOST_ERRORS = 2**20  # characters that are kept for finding causes
 
 
@@ -94,7 +95,16 @@ class Agents:
         return self.channel
 
     def read_log(self) -> str:
-        """Returns the lines that are new."""
+        """Returns the lines that are new. If they tell of a failed start, it waits for the cause."""
+        known = self.startup.unexplained
+        news = self._read_new_lines()
+        give_up = time.monotonic() + _LAST_WORDS_S
+        while self.startup.unexplained - known and time.monotonic() < give_up:
+            time.sleep(0.05)
+            news += self._read_new_lines()
+        return news
+
+    def _read_new_lines(self) -> str:
         data = b""
         with suppress(OSError), (self._logs / "slurm.err").open("rb") as log:
             log.seek(self._offset)

@@ -45,11 +45,19 @@ class Startup:
         self._hosts = hosts
         self._said: dict[str, deque[str]] = {host: deque(maxlen=_KEPT_LINES) for host in hosts}
         self._ended: dict[str, str] = {}
+        self._gave_up: set[str] = set()
         self.started: set[str] = set()
 
     @property
     def waiting(self) -> list[str]:
         return [host for host in self._hosts if host not in self.started and host not in self._ended]
+
+    @property
+    def unexplained(self) -> set[str]:
+        """Those whose task exited before its agent started, and that have not said why yet."""
+        exited = {host for host, ending in self._ended.items() if ending.startswith("exited")}
+        silent = exited - self.started - self._gave_up
+        return {host for host in silent if not _pyxis_cause(self._said[host])}
 
     def take(self, line: str) -> None:
         if ended := _TASKS_ENDED.match(line):
@@ -62,6 +70,7 @@ class Startup:
                 self.started.add(host)
             elif gave_up := _GAVE_UP.fullmatch(words):
                 self._ended[host] = gave_up[1]
+                self._gave_up.add(host)
             elif words:
                 self._said[host].append(re.sub(r"^(bash|environment|main): line \d+: ", "", words))
 
