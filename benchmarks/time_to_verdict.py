@@ -86,8 +86,6 @@ def compare(what, ours, theirs, target, repeats=REPEATS):
 def main(release):
     for checkout in (HERE, release):  # as pip does when it installs; PyTorch has had the same
         compileall.compile_dir(checkout / "src", quiet=1)
-    for checkout in (HERE, release):  # as pip does; or one without bytecode would compile itself in each run
-        compileall.compile_dir(checkout / "src", quiet=1)
     if has_gpu_devices():
         compare("quick check of 4 hosts, against a bare all-reduce", quick_check, bare_all_reduce, "under 1")
         compare(

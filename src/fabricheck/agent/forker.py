@@ -15,6 +15,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from fabricheck.agent import worker
+from fabricheck.agent.kinds import KINDS, USUAL_KINDS
 from fabricheck.agent.wire import FORK_REQUEST_BYTES
 
 _GPU_DEVICES = ("/dev/nvidia", "/dev/kfd", "/dev/dxg")
@@ -47,8 +48,11 @@ class Forker:
         poller = select.poll()
         poller.register(self._supervisor, select.POLLIN)
         poller.register(self._woken, select.POLLIN)
+        ahead = [KINDS[kind] for kind in USUAL_KINDS]
         while True:
-            ready = dict(poller.poll())
+            ready = dict(poller.poll(0 if ahead else None))
+            if ahead and not ready:
+                self._import([ahead.pop(0)])
             if self._woken.fileno() in ready:
                 self._woken.recv(4096)
                 self._report_ends()

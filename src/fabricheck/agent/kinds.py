@@ -15,6 +15,9 @@ KINDS = {
     "engine": "fabricheck.agent.engine",
 }
 
+# Nearly every run has these, one after the other, so a forker that is idle imports them ahead.
+USUAL_KINDS = ("survey", "node", "probe")
+
 # What a forker imports for a kind besides its module. An optimiser imports the compiler, which takes seconds.
 _TORCH = ["torch", "torch.distributed"]
 _LIBRARIES = {

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -37,6 +39,7 @@ COMMANDS = {
     "clean": "Remove what runs left in a cluster.",
 }
 _INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # at the usual 700, each import is searched for cycles many times
 
 
 def load_command(name: str) -> click.Command:
@@ -91,6 +94,8 @@ def main() -> None:
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     outlast_readers()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # a process that is ending need not look for garbage
     try:
         cli(prog_name="fabricheck")
     except Exception as error:

@@ -38,6 +38,8 @@ class PcieLink:
         """As wide and as fast as its card and its slot allow."""
         widest = min(self.max_width, self.slot_width or self.max_width)
         fastest = min(self.max_speed_gt_s, self.slot_speed_gt_s or self.max_speed_gt_s)
+        if (widest, fastest) == (self.width, self.speed_gt_s):
+            return self
         return replace(self, width=widest, speed_gt_s=fastest)
 
     @property

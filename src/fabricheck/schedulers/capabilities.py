@@ -7,18 +7,20 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from fabricheck.fabric.domains import Topology
 from fabricheck.fabric.options import SourceOptions
 from fabricheck.model.scheduling import MARK as MARK
 from fabricheck.schedulers.base import Request, Runner
 from fabricheck.schedulers.kubernetes.api.access import ClusterAccess, NamespaceAccess
-from fabricheck.schedulers.kubernetes.api.nodes import Node
 from fabricheck.schedulers.kubernetes.options import KubernetesOptions
 from fabricheck.schedulers.slurm.options import SlurmOptions
 from fabricheck.schedulers.ssh.options import SshOptions
 from fabricheck.schedulers.visiting import FoundJob
+
+if TYPE_CHECKING:
+    from fabricheck.schedulers.kubernetes.api.nodes import Node
 
 
 class RunnerOptions(Protocol):

@@ -1,4 +1,4 @@
-"""What Kubernetes can do."""
+"""What Kubernetes can do. Every run imports this, so the client and its HTTP stack load on first use."""
 
 from __future__ import annotations
 
@@ -15,15 +15,6 @@ from fabricheck.model.wording import count
 from fabricheck.schedulers import capabilities as can
 from fabricheck.schedulers.base import Request, Runner
 from fabricheck.schedulers.kubernetes.api.access import ClusterAccess, NamespaceAccess
-from fabricheck.schedulers.kubernetes.api.archive import fetch_run
-from fabricheck.schedulers.kubernetes.api.client import connect
-from fabricheck.schedulers.kubernetes.api.kubeconfig import is_configured
-from fabricheck.schedulers.kubernetes.api.nodes import free_nodes
-from fabricheck.schedulers.kubernetes.inspection import find_job
-from fabricheck.schedulers.kubernetes.leftovers import find_leftovers
-from fabricheck.schedulers.kubernetes.rounds import kubernetes_round
-from fabricheck.schedulers.kubernetes.runner import create
-from fabricheck.schedulers.kubernetes.service import NodeService
 from fabricheck.schedulers.rounds import Patrols, Round, Turn
 from fabricheck.schedulers.target import Target
 from fabricheck.schedulers.visiting import FoundJob
@@ -35,6 +26,8 @@ class Kubernetes(
     title, has_jobs, can_taint = "Kubernetes", False, True
 
     def runner(self, request: Request, options: can.RunnerOptions) -> Runner:
+        from fabricheck.schedulers.kubernetes.runner import create
+
         own = options.kubernetes
         if request.target.start_timeout != Target.start_timeout:
             own = replace(own, start_timeout=request.target.start_timeout)
@@ -42,26 +35,42 @@ class Kubernetes(
 
     @contextmanager
     def service(self, access: ClusterAccess) -> Iterator[can.Service]:
+        from fabricheck.schedulers.kubernetes.api.client import connect
+        from fabricheck.schedulers.kubernetes.service import NodeService
+
         with connect(access) as client:
             yield NodeService(client)
 
     def round(self, options: can.RunnerOptions, turn: Turn) -> AbstractContextManager[Round]:
+        from fabricheck.schedulers.kubernetes.rounds import kubernetes_round
+
         return kubernetes_round(options.kubernetes, turn)
 
     def is_configured(self, access: NamespaceAccess) -> bool:
+        from fabricheck.schedulers.kubernetes.api.kubeconfig import is_configured
+
         return is_configured(access)
 
     @contextmanager
     def leftovers(self, access: NamespaceAccess, everywhere: bool) -> Iterator[can.Leftovers]:
+        from fabricheck.schedulers.kubernetes.api.client import connect
+        from fabricheck.schedulers.kubernetes.leftovers import find_leftovers
+
         with connect(access) as client:
             yield find_leftovers(client.within("") if everywhere else client)
 
     @contextmanager
     def inspect(self, access: NamespaceAccess, job: str) -> Iterator[FoundJob | None]:
+        from fabricheck.schedulers.kubernetes.api.client import connect
+        from fabricheck.schedulers.kubernetes.inspection import find_job
+
         with connect(access) as client:
             yield find_job(client, job)
 
     def offer(self, wish: can.Wish, access: ClusterAccess) -> can.Offer:
+        from fabricheck.schedulers.kubernetes.api.client import connect
+        from fabricheck.schedulers.kubernetes.api.nodes import free_nodes
+
         with connect(access) as client:
             found = free_nodes(client, wish.selector)
         free = [node.name for node in found.free]
@@ -76,4 +85,6 @@ class Kubernetes(
         return can.Offer(topology_from_nodes(manifests, hosts=wish.source.hosts), free, nodes)
 
     def fetch(self, access: NamespaceAccess, run_id: str, destination: Path, *, every: bool = False) -> Path:
+        from fabricheck.schedulers.kubernetes.api.archive import fetch_run
+
         return fetch_run(access, run_id, destination, every=every)
