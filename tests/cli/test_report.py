@@ -22,6 +22,16 @@ def samples(text):
     return {series: float(value) for series, value in found}
 
 
+def test_a_report_that_was_pasted_with_its_prompts(fabricheck, run, tmp_path):
+    (pasted := tmp_path / "pasted.json").write_text(
+        f"$ cat report.json\n{(run / 'report.json').read_text()}$ "
+    )
+    assert (
+        fabricheck("report", pasted, "--format=tap").stdout
+        == fabricheck("report", run, "--format=tap").stdout
+    )
+
+
 def test_a_saved_run_is_drawn_again_with_its_verdict(fabricheck, run):
     result = fabricheck("report", run, "--format", "html")
     assert (result.exit_code, result.stdout) == (1, (run / "report.html").read_text())

@@ -66,7 +66,11 @@ def test_the_json_report_whole_and_cut_short(tmp_path):
     whole, cut = explained(tmp_path, json.dumps(report), json.dumps(report)[:-99]).benchmarks
     assert (whole.op, whole.ranks, whole.complete, whole.peak.busbw_gb_s) == ("all-reduce", 2, True, 215.5)
     assert not cut.complete
-    for text in (json.dumps(report, sort_keys=True), f"```json\n{json.dumps(report, indent=1)}\n```\n"):
+    for text in (
+        json.dumps(report, sort_keys=True),
+        f"```json\n{json.dumps(report, indent=1)}\n```\n",
+        f"$ cat out.json\n{json.dumps(report)}\n$ ",
+    ):
         assert explained(tmp_path, text).benchmarks[0].peak.busbw_gb_s == 215.5
     with pytest.raises(InputError, match="not as nccl-tests writes its JSON"):
         explained(tmp_path, json.dumps({**report, "config": {}}))

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
 from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
 
-from fabricheck.formats.text import unfenced
+from fabricheck.formats.text import from_json_object, load_captured_json
 from fabricheck.model.errors import InputError
 from fabricheck.model.units import format_size
 from fabricheck.nccl.benchmark_logs import BenchmarkLog
@@ -23,10 +22,10 @@ _OWN_KEY = re.compile(r'"(?:average_bus_band\w+|out_of_place)"\s*:\s*\{')
 
 def is_nccl_tests_json(start: str) -> bool:
     """As it was written, or with its keys in another order, as `jq -S` leaves them."""
-    opening = unfenced(start[:200]).lstrip()
-    return opening.startswith("{") and (
-        ('"version"' in opening and '"start_time"' in opening) or bool(_OWN_KEY.search(start))
-    )
+    rest = from_json_object(start)
+    if "NCCL " in start.removesuffix(rest):  # a log, whose lines would be lost
+        return False
+    return ('"version"' in rest[:200] and '"start_time"' in rest[:200]) or bool(_OWN_KEY.search(rest))
 
 
 def read_nccl_tests_json(blocks: Iterable[str], source: str) -> BenchmarkLog:
@@ -40,7 +39,7 @@ def read_nccl_tests_json(blocks: Iterable[str], source: str) -> BenchmarkLog:
             )
     start = quote_line(source, 1, "nccl-tests' JSON report")
     try:
-        content = json.loads(unfenced(text))
+        content = load_captured_json(text)
     except (ValueError, RecursionError):
         return Table(start).freeze()
     try:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import codecs
 import gzip
 import io
+import json
 import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
 from fabricheck.model.errors import InputError
 from fabricheck.model.units import format_size
@@ -21,6 +22,8 @@ _BLOCK = 2**16  # with larger blocks the allocator maps and unmaps pages for eac
 _LONGEST_LINE = 2**20
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-B]|[=>78])")
 _FENCE = re.compile(r"^```\w*[ \t\r]*$", re.MULTILINE)
+_OBJECT_START = re.compile(r'^[ \t]*\{\s*"', re.MULTILINE)
+_MOST_LINES_AROUND = 12  # of prompts, comments and a login's banner; with more, the text is a log
 _LONE_RETURNS = re.compile(r"\r+\n?")
 
 
@@ -86,6 +89,27 @@ def clean(text: str) -> str:
 def unfenced(text: str) -> str:
     """Without the lines that mark code in a ticket or a chat. The other lines keep their numbers."""
     return _FENCE.sub("", text) if "```" in text else text
+
+
+def from_json_object(text: str) -> str:
+    """The text from its JSON object on, if only a few lines, such as a prompt, come first. Else nothing."""
+    start = _OBJECT_START.search(text)
+    return text[start.start() :].lstrip() if start and _is_brief(text[: start.start()]) else ""
+
+
+def load_captured_json(text: str) -> Any:
+    """As `json.loads`, but an object may have a prompt, a comment or a code fence above and below it."""
+    if not (rest := from_json_object(text)):
+        return json.loads(text)
+    value, end = json.JSONDecoder().raw_decode(text, len(text) - len(rest))
+    after = text[end:]
+    if _OBJECT_START.search(after) or not _is_brief(after):
+        raise json.JSONDecodeError("Extra data", text, end)
+    return value
+
+
+def _is_brief(text: str) -> bool:
+    return text.strip().count("\n") < _MOST_LINES_AROUND
 
 
 def read_blocks(source: str | Path, limit: int | None = None) -> Iterator[bytes]:

@@ -12,7 +12,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from fabricheck.formats.text import read_text
+from fabricheck.formats.text import load_captured_json, read_text
 from fabricheck.locate.rules import judge_located
 from fabricheck.model.codec import SCHEMA, DecodeError, Json, decode, encode
 from fabricheck.model.errors import InputError
@@ -160,7 +160,7 @@ def load_run(path: str | Path) -> Report:
 def read_document(file: Path) -> Json:
     """A `report.json` of a format that this release reads, not yet decoded."""
     try:
-        return _of_a_run(json.loads(read_text(file, limit=_LARGEST_REPORT_BYTES)), str(file))
+        return _of_a_run(load_captured_json(read_text(file, limit=_LARGEST_REPORT_BYTES)), str(file))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file} is damaged: it is not valid JSON ({error})") from error
 

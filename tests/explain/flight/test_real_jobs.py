@@ -128,6 +128,43 @@ def test_any_one_dump_may_be_missing_or_cut_off(job, rank, share, tmp_path):
     assert explain([tmp_path]).culprit_ranks == ANSWERS[job][1]
 
 
+def waiting_for_the_network(folder, edit):
+    """All four ranks stand in one call, so whoever seems to lack a dump would be taken for dead."""
+    for rank in range(4):
+        text = json.dumps(load(JOBS / "stuck" / "trace_0"), indent=1)
+        (folder / f"trace_{rank}").write_text(edit(text) if rank == 1 else text)
+    return [folder]
+
+
+@pytest.mark.parametrize(
+    "capture",
+    [
+        "# from gpu07\n{}",
+        "(base) ops@login:~$ cat trace_1\n{}\n(base) ops@login:~$ ",
+        "[me@a ~]$ cat x\n{}[me@a ~]$",
+    ],
+)
+def test_a_dump_between_prompts_is_read(capture, tmp_path):
+    assert answer(waiting_for_the_network(tmp_path, capture.format)) == ("hang.all-entered", ())
+    assert explain([tmp_path / "trace_1"]).findings[0].id != "log.unrecognised"
+
+
+@pytest.mark.parametrize(
+    ("edit", "culprits"),
+    [
+        (lambda text: text.replace('"', "'"), ()),
+        (lambda text: text + text, ()),
+        (lambda text: "scp: connection lost", ()),
+        (lambda text: text[:2000], (1,)),
+        (lambda text: "", (1,)),
+    ],
+)
+def test_only_a_dump_that_breaks_off_can_point_at_its_rank(edit, culprits, tmp_path):
+    result = explain(waiting_for_the_network(tmp_path, edit))
+    assert (result.culprit_ranks, result.verdict) == (culprits, "fail" if culprits else "unknown")
+    assert "dump.unreadable" in {finding.id for finding in result.findings}
+
+
 def test_a_healthy_job_with_a_dump_missing_is_no_pass_and_names_nobody():
     result = explain(dumps_of("healthy")[:3])
     assert (result.verdict, result.findings[0].id, result.culprit_ranks) == ("unknown", "dump.incomplete", ())

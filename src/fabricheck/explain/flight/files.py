@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from fabricheck.formats.text import clean, sniff_encoding, unfenced
+from fabricheck.formats.text import clean, from_json_object, sniff_encoding
 from fabricheck.model.grouping import grouped
 
 _HEAD = 4096
@@ -120,8 +120,10 @@ def _is_dump(path: str, head: bytes, words: str) -> bool:
         # Checkpoints are pickles too. A dump with deep stacks may show only them at its start.
         stacks = all(key in words for key in ("frames", "filename", "line"))
         return bool(_DUMP_KEY.search(words)) or stacks or "trace" in os.path.basename(path)
-    is_object = re.match(r'\s*\{\s*"(?!log")', unfenced(words))
-    return bool(is_object and _DUMP_KEY.search(words))
+    text = clean(words)
+    rest = from_json_object(text)
+    is_a_log = re.match(r'\{\s*"log"', rest) or _NCCL_LOG.search(text.removesuffix(rest))
+    return bool(_DUMP_KEY.search(rest)) and not is_a_log
 
 
 def _family(path: str) -> tuple[str, str]:

@@ -12,6 +12,7 @@ import io
 import json
 import os
 import pickle
+import re
 import resource
 import signal
 import subprocess
@@ -25,7 +26,7 @@ from typing import Any, NoReturn
 from fabricheck.explain.flight.digest import digest
 from fabricheck.explain.flight.model import Dump
 from fabricheck.explain.flight.plain_pickle import Refused, load_plain
-from fabricheck.formats.text import read_bytes, sniff_encoding, unfenced
+from fabricheck.formats.text import clean, from_json_object, load_captured_json, read_bytes, sniff_encoding
 from fabricheck.model.errors import InputError
 
 LARGEST_DUMP = 128 * 2**20  # 2,000 entries take about 1 MiB
@@ -34,12 +35,18 @@ _MOST_WORKERS, _BATCH = 8, 128
 _WORKER_BYTES, _BYTES_PER_BYTE = 400 * 2**20, 24  # a real dump grows about twelvefold
 _WORKER_S, _SECONDS_PER_BYTE = 2.0, 4e-6  # of processor time; enough for `plain_pickle`
 _BATCH_S = 1800
+# The oldest protocol opens a mapping with `(d`, but `(base) $` is a prompt.
+_PICKLE_START = re.compile(rb"\x80|\((?![\w.-]+\) )")
 _START = (
     "import sys; sys.path.insert(0, sys.argv[1]); from fabricheck.explain.flight.reader import work; work()"
 )
 
 _Files = list[tuple[str, int]]
 _Loader = Callable[[bytes], tuple[Any, bool]]
+
+
+class _CutOff(Refused):
+    """As a rank leaves its dump when it dies while writing."""
 
 
 def read_dumps(ranks: Mapping[str, int]) -> list[Dump]:
@@ -58,29 +65,35 @@ def read_dumps(ranks: Mapping[str, int]) -> list[Dump]:
 
 
 def read_dump(path: str, rank: int, load: _Loader = load_plain) -> Dump:
+    whole = True
     try:
         data = read_bytes(path, limit=LARGEST_DUMP)
         if not data.strip(b"\0"):
-            raise Refused("is empty")
-        value, whole = load(data) if data[0] in b"\x80(" else (_load_json(data), True)
+            raise _CutOff("is empty")
+        value, whole = load(data) if _PICKLE_START.match(data) else (_load_json(data), True)
         if not whole and not value:
-            raise Refused("is cut off at its start")
+            raise _CutOff("is cut off at its start")
         return digest(value, rank, path, whole=whole)
+    except _CutOff as error:
+        return Dump(rank, path, problem=str(error), cut=True)
     except Refused as error:
         return Dump(rank, path, problem=str(error))
     except InputError as error:
         return Dump(rank, path, problem=f"was not read: {error}")
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
-        return Dump(rank, path, problem="does not have the fields of a flight-recorder dump")
+        return Dump(rank, path, problem="does not have the fields of a flight-recorder dump", cut=not whole)
 
 
 def _load_json(data: bytes) -> Any:
+    text = clean(data.decode(sniff_encoding(data[:400]), "replace"))
     try:
-        return json.loads(unfenced(data.decode(sniff_encoding(data[:400]), "replace")))
+        return load_captured_json(text)
     except RecursionError:
         raise Refused("is nested too deep") from None
     except ValueError:
-        raise Refused("is cut off, or is neither a pickle nor JSON") from None
+        if from_json_object(text) and text.count("{") > text.count("}"):
+            raise _CutOff("is cut off") from None
+        raise Refused("is neither a pickle nor valid JSON") from None
 
 
 def _read_apart(files: _Files) -> list[Dump]:

@@ -143,15 +143,18 @@ def _silent(job: Job, waits: Sequence[Wait], named: set[int], old: set[int]) -> 
         return
     held_up = _maybe_held_up(job, waits, named) - gone
     suspects = sorted(rank for rank in awaited if rank not in held_up)
+    # A rank that wrote its dump to the end was alive, whatever has become of the file since.
+    unread = {rank for rank, dump in job.damaged.items() if not dump.cut} - gone
+    silent = set(suspects)
     suspects = _narrowed(
-        suspects, gone, set(suspects) - job.witnesses.waiting, set(suspects) - {*job.damaged}
+        suspects, gone, silent - job.witnesses.waiting, silent - {*job.damaged}, silent - unread
     )
     if not suspects or (named and len(suspects) > len(job.dumps)):
         return
     waiters = _waiters(awaited[suspects[0]])
     if old.issuperset(suspects) and not job.witnesses.stalled:
         yield snapshots(job, old)
-    elif len(suspects) > len(job.dumps) or job.witnesses.waiting.issuperset(suspects):
+    elif len(suspects) > len(job.dumps) or unread.union(job.witnesses.waiting).issuperset(suspects):
         message = f"{waiters}. For whom is unknown without the dumps of {job.witnesses.labels(suspects)}"
         yield Blamed(_NO_DUMP.unknown(count(len(suspects), "rank"), message, _DUMP_AGAIN))
     else:
