@@ -43,6 +43,27 @@ def groups(topology):
     return [sorted("".join(hosts) for hosts in tier.values()) for tier in topology.tiers]
 
 
+@pytest.mark.parametrize("kind", ["node", "NODE", "Node.", "Node ", "Nodes", "Ndoe", "Nod", "\uff2eode"])
+def test_a_node_of_a_misspelt_kind_is_not_left_out_in_silence(kind):
+    listed = node_list(a={"ib/torset": "1"}, b={"ib/torset": "1"})
+    listed["items"][1]["kind"] = kind
+    with pytest.raises(InputError, match="item 2 has the kind"):
+        topology_from_text(json.dumps(listed))
+
+
+def test_other_kinds_may_stand_among_nodes_but_a_node_needs_its_name():
+    listed = node_list(a={"ib/torset": "1"})
+    listed["items"] += [{"kind": kind, "metadata": {"name": "x"}} for kind in ("Pod", "NodePool", "CSINode")]
+    assert groups(topology_from_text(json.dumps(listed))) == [["a"]]
+    listed["items"].append({"kind": "Node", "metadata": {}})
+    with pytest.raises(InputError, match=r"item 5 has no metadata\.name"):
+        topology_from_text(json.dumps(listed))
+
+
+def test_a_block_that_lost_its_name_is_a_gap():
+    assert "has no name" in topology_from_text("BlockName=\nBlockName=b Nodes=n[1-2]\n").gaps[0]
+
+
 def test_sharp_with_a_guid_map():
     assert groups(topology_from_text(SHARP, guids=GUIDS))[0] == ["ab", "c"]
     assert "ibsw8" in topology_from_text(SHARP.rpartition("SwitchName")[0], guids=GUIDS).gaps[0]

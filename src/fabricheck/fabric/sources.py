@@ -122,7 +122,7 @@ def _read_document(text: str, source: str) -> list[Part]:
         return [restored] if isinstance(restored, Topology) else [*restored]
     if isinstance(document, list) and any(isinstance(item, dict) and "topology" in item for item in document):
         return [_from_slurm(slurm_topology.read_slurm_yaml(document, source))]
-    nodes = nodes_in_table(text) if document is None else nodes_in(document)
+    nodes = nodes_in_table(text) if document is None else nodes_in(document, source)
     return [] if nodes is None else [NodeList(source, nodes)]
 
 

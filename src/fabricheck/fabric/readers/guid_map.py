@@ -33,7 +33,7 @@ def read_guid_map(
     `choices` are the values of `--guid-column`, and `tell` hears which columns of a table were used.
     """
     document = read_document(text, source)
-    if (nodes := nodes_in(document)) is not None:
+    if (nodes := nodes_in(document, source)) is not None:
         hosts = guids_from_nodes(nodes)
     elif isinstance(document, dict):
         hosts = _unique(

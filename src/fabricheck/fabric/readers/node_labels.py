@@ -5,13 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from typing import Any
+
+from fabricheck.model.errors import InputError
 
 HOSTNAME_LABEL = "kubernetes.io/hostname"
 TORSET_LABEL = "ib/torset"
 GUIDS_ANNOTATION = "ib/hca-guids"
 _MOST_TIERS = 16
 _UNKNOWN_VALUES = ("", "no-imds-data")
+_KIND = re.compile(r"[A-Z][A-Za-z0-9]{0,62}")
+_NEARLY_ALIKE = 0.75  # three letters of four; `Pod` and `NodePool` stay below it
 _TABLE_ROW = re.compile(r"^(\S+)[ \t].*[ \t]([\w./-]+=\S*)[ \t]*$", re.MULTILINE)
 
 
@@ -49,20 +54,36 @@ SWITCH_SCHEMES = (
 )
 
 
-def nodes_in(document: Any) -> list[Mapping[str, Any]] | None:
+def nodes_in(document: Any, source: str) -> list[Mapping[str, Any]] | None:
     """The nodes of a `List`, a `NodeList`, a plain list or one `Node`; None for any other document."""
     items = document.get("items", [document]) if isinstance(document, dict) else document
     if not isinstance(items, list):
         return None
-    nodes: list[Mapping[str, Any]] = [
-        item
-        for item in items
-        if isinstance(item, dict)
-        and item.get("kind", "Node") == "Node"
-        and isinstance(name := metadata(item).get("name"), (str, int))
-        and name
-    ]
-    return nodes if nodes or (isinstance(document, dict) and not items) else None
+    objects = [item for item in items if isinstance(item, dict)]
+    nodes = [item for item in objects if _kind(item) == "Node" and _name(item)]
+    if not nodes:
+        return [] if isinstance(document, dict) and not items else None
+    for number, item in enumerate(objects, 1):
+        if _kind(item) == "Node" and not _name(item):
+            raise InputError(f"{source}: item {number} has no metadata.name")
+        # `kubectl get nodes,pods` lists other kinds too, but none that is spelt nearly so.
+        if _kind(item) != "Node" and not _is_another_kind(_kind(item)):
+            raise InputError(f"{source}: item {number} has the kind {_kind(item)!r:.60}; a node's is 'Node'")
+    return [*nodes]
+
+
+def _kind(item: Mapping[str, Any]) -> str:
+    """The items of the API's own `NodeList` have none."""
+    return str(item.get("kind") or "Node")
+
+
+def _name(item: Mapping[str, Any]) -> str:
+    name = metadata(item).get("name")
+    return str(name) if name and isinstance(name, (str, int)) else ""
+
+
+def _is_another_kind(kind: str) -> bool:
+    return bool(_KIND.fullmatch(kind)) and SequenceMatcher(None, kind.lower(), "node").ratio() < _NEARLY_ALIKE
 
 
 def nodes_in_table(text: str) -> list[Mapping[str, Any]] | None:

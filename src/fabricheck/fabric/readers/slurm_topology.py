@@ -67,6 +67,8 @@ def _add_line(topology: SlurmTopology, line: str, *, is_last: bool) -> None:
     members = pairs.get("switches", pairs.get("nodes"))
     if "blocksizes" in pairs:
         topology.block_sizes = [int(size) for size in re.findall(r"[0-9]{1,9}", pairs["blocksizes"])]
+    elif "" in (pairs.get("blockname"), pairs.get("switchname")):
+        topology.truncated = f"the line {line.strip()!r:.60} has no name"
     elif members == "" and "switchname" in pairs and not is_last:  # a generator's line for an empty rack
         topology.add(topology.nodes, pairs["switchname"], "")
     elif not members or members.endswith(",") or members.count("[") > members.count("]"):
