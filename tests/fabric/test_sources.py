@@ -64,6 +64,11 @@ def test_a_block_that_lost_its_name_is_a_gap():
     assert "has no name" in topology_from_text("BlockName=\nBlockName=b Nodes=n[1-2]\n").gaps[0]
 
 
+def test_a_note_of_two_lines_in_a_table_of_guids():
+    table = 'host,note,guid\ngpu1,"new card,\nsince May",0x0002c90300000021\ngpu2,,0x0002c90300000031\n'
+    assert list(read_guid_map(table, "guids.csv").values()) == ["gpu1", "gpu2"]
+
+
 def test_sharp_with_a_guid_map():
     assert groups(topology_from_text(SHARP, guids=GUIDS))[0] == ["ab", "c"]
     assert "ibsw8" in topology_from_text(SHARP.rpartition("SwitchName")[0], guids=GUIDS).gaps[0]

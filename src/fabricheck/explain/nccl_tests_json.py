@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Any
 
-from fabricheck.formats.text import from_json_object, load_captured_json
+from fabricheck.formats.text import from_json_object, is_unfinished_json, load_captured_json
 from fabricheck.model.errors import InputError
 from fabricheck.model.units import format_size
 from fabricheck.nccl.benchmark_logs import BenchmarkLog
@@ -40,8 +40,10 @@ def read_nccl_tests_json(blocks: Iterable[str], source: str) -> BenchmarkLog:
     start = quote_line(source, 1, "nccl-tests' JSON report")
     try:
         content = load_captured_json(text)
-    except (ValueError, RecursionError):
-        return Table(start).freeze()
+    except (ValueError, RecursionError) as error:
+        if is_unfinished_json(text):
+            return Table(start).freeze()
+        raise InputError(f"{source} is not valid JSON: {error}") from error
     try:
         return _filled(Table(start, columns="redop root #wrong"), content).freeze()
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, StopIteration) as error:

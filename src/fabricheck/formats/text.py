@@ -9,7 +9,7 @@ import json
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any, cast
@@ -97,15 +97,20 @@ def from_json_object(text: str) -> str:
     return text[start.start() :].lstrip() if start and _is_brief(text[: start.start()]) else ""
 
 
-def load_captured_json(text: str) -> Any:
+def load_captured_json(text: str, parse_float: Callable[[str], float] = float) -> Any:
     """As `json.loads`, but an object may have a prompt, a comment or a code fence above and below it."""
     if not (rest := from_json_object(text)):
-        return json.loads(text)
-    value, end = json.JSONDecoder().raw_decode(text, len(text) - len(rest))
+        return json.loads(text, parse_float=parse_float)
+    value, end = json.JSONDecoder(parse_float=parse_float).raw_decode(text, len(text) - len(rest))
     after = text[end:]
     if _OBJECT_START.search(after) or not _is_brief(after):
         raise json.JSONDecodeError("Extra data", text, end)
     return value
+
+
+def is_unfinished_json(text: str) -> bool:
+    """Of text that did not load: it stops inside an object, as when its writer died."""
+    return text.count("{") > text.count("}")
 
 
 def _is_brief(text: str) -> bool:

@@ -104,6 +104,7 @@ def test_the_fields_of_older_versions(job, tmp_path):
         ("rank{}-gpu07.pkl.gz", lambda dump: gzip.compress(pickle.dumps(dump, 4))),
         ("job.4711.{}.json", lambda dump: json.dumps(dump).encode()),
         ("rank_{}/dump.json", lambda dump: json.dumps(dump, indent=1).replace("\n", "\r\n").encode("utf-16")),
+        ("jq_{}.json", lambda dump: json.dumps(json.loads(json.dumps(dump), parse_int=float)).encode()),
         ("host{0}/trace_{0}", pickle.dumps),
     ],
 )

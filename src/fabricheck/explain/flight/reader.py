@@ -26,7 +26,7 @@ from typing import Any, NoReturn
 from fabricheck.explain.flight.digest import digest
 from fabricheck.explain.flight.model import Dump
 from fabricheck.explain.flight.plain_pickle import Refused, load_plain
-from fabricheck.formats.text import clean, from_json_object, load_captured_json, read_bytes, sniff_encoding
+from fabricheck.formats.text import clean, is_unfinished_json, load_captured_json, read_bytes, sniff_encoding
 from fabricheck.model.errors import InputError
 
 LARGEST_DUMP = 128 * 2**20  # 2,000 entries take about 1 MiB
@@ -87,13 +87,19 @@ def read_dump(path: str, rank: int, load: _Loader = load_plain) -> Dump:
 def _load_json(data: bytes) -> Any:
     text = clean(data.decode(sniff_encoding(data[:400]), "replace"))
     try:
-        return load_captured_json(text)
+        return load_captured_json(text, _whole_if_it_is)
     except RecursionError:
         raise Refused("is nested too deep") from None
     except ValueError:
-        if from_json_object(text) and text.count("{") > text.count("}"):
+        if is_unfinished_json(text):
             raise _CutOff("is cut off") from None
         raise Refused("is neither a pickle nor valid JSON") from None
+
+
+def _whole_if_it_is(spelling: str) -> float:
+    """A tool that keeps all numbers as floats, such as an older jq, writes a time as 1.8e+18."""
+    number = float(spelling)
+    return int(number) if number.is_integer() else number
 
 
 def _read_apart(files: _Files) -> list[Dump]:
