@@ -1,5 +1,6 @@
 """What a script and a person get to see of each host."""
 
+import errno
 import json
 from dataclasses import replace
 
@@ -22,13 +23,36 @@ def saved(tmp_path):
 
 
 @pytest.mark.parametrize(("need", "status"), [((), 1), (("--need=3",), 0), (("--need=4",), 1)])
-def test_need_decides_the_exit_status_and_the_lists_are_written(fabricheck, saved, tmp_path, need, status):
+@pytest.mark.parametrize("command", [("check", "--from-run"), ("report",)])
+def test_need_decides_the_exit_status_and_the_lists_are_written(
+    fabricheck, saved, tmp_path, command, need, status
+):
     files = ["--safe-hosts", tmp_path / "safe", "--bad-hosts", tmp_path / "bad"]
-    result = fabricheck("check", "--from-run", saved, *need, *files, "--format=json")
+    result = fabricheck(*command, saved, *need, *files, "--format=json")
     assert result.exit_code == status
     assert (tmp_path / "safe").read_text().split() == json.loads(result.stdout)["safe_hosts"]
     assert (tmp_path / "safe").read_text() == "gpu0000\ngpu0001\ngpu0003\n"
     assert (tmp_path / "bad").read_text() == "gpu0002\ngpu0009\n"
+
+
+def test_a_look_at_an_old_run_leaves_the_configured_list_alone(fabricheck, saved, tmp_path):
+    (config := tmp_path / "site.toml").write_text(f'safe-hosts = "{tmp_path / "safe"}"\nneed = 1\n')
+    assert fabricheck("report", saved, "--config", config).exit_code == 1
+    assert not (tmp_path / "safe").exists()
+    assert "take one run" in fabricheck("report", saved.parent, "--need=1").stderr
+
+
+def test_on_a_full_disk_the_verdict_is_told_and_no_old_list_stays(fabricheck, saved, tmp_path, monkeypatch):
+    def no_room(target, data):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    safe, bad = tmp_path / "safe", tmp_path / "bad"
+    safe.write_text("gpu0002\n")
+    bad.write_text("gpu0001\n")
+    monkeypatch.setattr("fabricheck.model.files._replace", no_room)
+    result = fabricheck("check", "--from-run", saved, "--need=3", "--safe-hosts", safe, "--bad-hosts", bad)
+    assert (result.exit_code, safe.read_text(), bad.read_text()) == (2, "", "")
+    assert "Safe to use (3 of 5 hosts)" in result.stdout and "the verdict was fail" in result.stderr
 
 
 def test_the_terminal_ends_with_the_culprit_and_the_safe_count(fabricheck, saved):
@@ -75,6 +99,8 @@ def test_a_fix_does_not_advise_the_probes_that_have_run():
         (["--drain"], "needs --on slurm"),
         (["--on=slurm", "--put-back"], "needs --nodes"),
         (["--on=slurm", "--put-back", "--nodes=all", "--from-run=old"], "needs a new test"),
+        (["--on=slurm", "--undo", "--put-back"], "--undo cannot go with --put-back"),
+        (["--suite=node,locate"], "use `fabricheck locate`"),
         (["--on=slurm", "--nodes=@/dev/null"], "names no host"),
     ],
 )

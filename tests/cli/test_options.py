@@ -134,6 +134,8 @@ def test_the_shell_completes_options():
         ("patrol", "--cordon", "--drain"),
         ("check", "--uncordon", "--put-back"),
         ("locate", "--resume", "--undo"),
+        ("locate", "--put-back", "fabricheck check --put-back"),
+        ("bench", "--drain", "fabricheck check --drain"),
     ],
 )
 def test_a_schedulers_word_points_to_our_flag(fabricheck, name, typed, meant):

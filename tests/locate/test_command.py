@@ -147,9 +147,10 @@ def test_a_fabric_that_is_slow_everywhere_is_not_said_to_run_well(fabricheck):
 
 
 @pytest.mark.parametrize(("flags", "did"), [((), "returned"), (("--dry-run",), "would return")])
-def test_undo_counts_the_hosts_that_it_returns(fabricheck, monkeypatch, flags, did):
+@pytest.mark.parametrize("command", ["check", "locate"])
+def test_undo_counts_the_hosts_that_it_returns(fabricheck, monkeypatch, command, flags, did):
     reasons = {"a": "fabricheck: slow", "b": "fabricheck: slow", "c": "new fan"}
     service = SimpleNamespace(verb="cordoned", nodes=lambda: reasons, put_back=lambda host: None)
     monkeypatch.setattr("fabricheck.run.drain._service", lambda options: nullcontext(service))
-    result = fabricheck("locate", "--on=kubernetes", "--undo", "--nodes=a,b,c", *flags)
+    result = fabricheck(command, "--on=kubernetes", "--undo", "--nodes=a,b,c", *flags)
     assert result.stdout.endswith(f"PASS: {did} 2 hosts, untested.\n")

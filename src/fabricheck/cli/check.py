@@ -15,6 +15,7 @@ from fabricheck.cli.running import (
     check_options,
     runner_options,
     show,
+    undo,
 )
 from fabricheck.locate.options import LocateOptions, SourceOptions
 from fabricheck.model.criteria import Criteria
@@ -38,7 +39,7 @@ _COMMON = (
 @strict_option
 @options_from(Criteria, "Verdict")
 @runner_options
-@options_from(DrainOptions, "Acting", without=["undo"])
+@options_from(DrainOptions, "Acting")
 @options_from(SourceOptions, "Acting", only=["from_run"])
 @options_from(EnvironmentOptions, "Suite environment")
 @options_from(NodeOptions, "Suite node")
@@ -63,6 +64,8 @@ def command(**values: Any) -> None:
 
     options = check_options(values)
     acting = acting_options(options, values)
+    if acting.undo:
+        undo(options, values)
     if values["from_run"]:
         report = load_run(values["from_run"])
     else:

@@ -51,6 +51,14 @@ class Command(HelpfulCommand):
         return super().invoke(ctx)
 
 
+# Reports list these among the suites.
+_ASKED_FOR_OTHERWISE = {
+    ("--suite", "locate"): "the pair probes run by themselves before the benchmarks. For them alone use "
+    "`fabricheck locate`, and with the node checks `fabricheck check --quick`.",
+    ("--suite", "engine"): "it runs when --engine names another program for collectives or moe.",
+}
+
+
 class FieldOption(click.Option):
     def __init__(self, *args: Any, section: str, commas: bool, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -59,6 +67,9 @@ class FieldOption(click.Option):
     def type_cast_value(self, ctx: click.Context, value: Any) -> Any:
         if self.commas and isinstance(value, (list, tuple)):
             value = [part.strip() for item in value for part in str(item).split(",") if part.strip()]
+            for part in value:
+                if way := _ASKED_FOR_OTHERWISE.get((self.opts[0], part)):
+                    raise click.BadParameter(way, ctx, self)
         return super().type_cast_value(ctx, value)
 
 

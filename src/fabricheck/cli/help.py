@@ -18,6 +18,12 @@ _MEANT = {
     "--undrain": ("--put-back", "--undo"),
     "--resume": ("--put-back", "--undo"),
 }
+# For whoever gives one of these flags to a command that lacks it.
+_ONLY_ELSEWHERE = {
+    "--put-back": "A host is returned once its node checks pass too: use `fabricheck check --put-back`.",
+    "--drain": "Use `fabricheck check --drain`; with --from-run it acts on a saved run.",
+    "--undo": "`fabricheck check --undo` returns hosts without a test.",
+}
 
 
 class HelpfulCommand(click.Command):
@@ -31,9 +37,9 @@ class HelpfulCommand(click.Command):
             return super().parse_args(ctx, args)
         except click.NoSuchOption as error:
             own = {flag for param in self.params for flag in param.opts}
-            if meant := [flag for flag in _MEANT.get(error.option_name, ()) if flag in own]:
-                flags = " or ".join(map(repr, meant))
-                message = f"No such option {error.option_name!r}. Did you mean {flags}?"
+            meant = " or ".join(repr(flag) for flag in _MEANT.get(error.option_name, ()) if flag in own)
+            if hint := f"Did you mean {meant}?" if meant else _ONLY_ELSEWHERE.get(error.option_name):
+                message = f"No such option {error.option_name!r}. {hint}"
                 raise click.NoSuchOption(error.option_name, message, ctx=ctx) from None
             raise
 

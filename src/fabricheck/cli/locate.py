@@ -9,7 +9,6 @@ import click
 from fabricheck.cli.common import (
     Command,
     build,
-    conclude,
     format_option,
     is_typed,
     options_from,
@@ -25,12 +24,12 @@ from fabricheck.cli.running import (
     check_options,
     runner_options,
     show,
+    undo,
 )
 from fabricheck.formats.hostlist import expand, size
 from fabricheck.locate.options import LocateOptions, SourceOptions
 from fabricheck.model.criteria import Criteria
 from fabricheck.model.errors import InputError
-from fabricheck.model.wording import count
 from fabricheck.run.options import DrainOptions
 from fabricheck.suites.node.options import NodeOptions
 from fabricheck.suites.options import CheckOptions
@@ -75,7 +74,7 @@ def command(**values: Any) -> None:
     _refuse_contradictions(source, build(DrainOptions, values))
     acting = acting_options(options, values)
     if acting.undo:
-        _undo(options, values)
+        undo(options, values)
     report = _locate(options, source, before_acting(acting, values))
     show(acted_on(report, options, acting, values), values, REPAIR_LISTS.get(values["output_format"]))
 
@@ -90,8 +89,6 @@ def _refuse_contradictions(source: SourceOptions, acting: DrainOptions) -> None:
     chosen = [flag for flag, value in given.items() if value is not None]
     if len(chosen) > 1:
         raise InputError(f"{chosen[0]} cannot go with {chosen[1]}")
-    if acting.undo and acting.drain:
-        raise InputError("--undo cannot go with --drain")
     if source.column and source.results is None and is_typed("column"):
         raise InputError("--column is for --results")
     if source.adapters and source.probe_command is None:
@@ -141,11 +138,3 @@ def _print_first_round(pairs: list[tuple[str, str]], values: dict[str, Any]) -> 
     else:
         click.echo(pairs_json(pairs))
     raise click.exceptions.Exit(0)
-
-
-def _undo(options: CheckOptions, values: dict[str, Any]) -> NoReturn:
-    from fabricheck.run.drain import undo_drain
-
-    findings = undo_drain(options, dry_run=values["dry_run"])
-    hosts = count(sum(finding.id in ("drain.undone", "drain.planned") for finding in findings), "host")
-    conclude(findings, f"{'would return' if values['dry_run'] else 'returned'} {hosts}, untested.", values)

@@ -24,6 +24,7 @@ from fabricheck.cli.help import works_on
 from fabricheck.model.errors import InputError
 from fabricheck.model.files import write_atomically
 from fabricheck.model.findings import Finding
+from fabricheck.run.options import HostListOptions
 from fabricheck.schedulers.kubernetes.api.access import NamespaceAccess
 from fabricheck.schedulers.target import SchedulerName
 
@@ -57,6 +58,7 @@ _SUFFIXES = {".json": "json", ".md": "markdown", ".prom": "prometheus", ".tap": 
 @click.option(
     "--all", "every", is_flag=True, help="Fetch every run that the cluster keeps, and draw their trend."
 )
+@options_from(HostListOptions, "Safe hosts (not from a variable or a file)")
 @options_from(NamespaceAccess, "Kubernetes")
 @strict_option
 @verbose_option
@@ -76,6 +78,7 @@ def command(run: str, output_format: str | None, output: str | None, strict: boo
     """
     from fabricheck.report.directory import load_run
     from fabricheck.report.writers import WRITERS
+    from fabricheck.run.host_lists import refuse_lists, with_need, write_lists
     from fabricheck.run.verdict import with_ignored
     from fabricheck.trends.folder import run_files
 
@@ -85,19 +88,25 @@ def command(run: str, output_format: str | None, output: str | None, strict: boo
         raise InputError(
             "--format table is for the terminal; with -o choose markdown, html or another format"
         )
+    # `safe-hosts` in a configuration file is for new runs: a look at an old one must not replace that list.
+    lists = build(HostListOptions, {name: value for name, value in values.items() if is_typed(name)})
+    refuse_lists(lists)
     source = _fetched(run, values)
     if source == run and is_typed("out"):
         _note_at_the_end("--out was not used: it is for a run that is fetched. To write a file, give -o.")
     if output and not output_format and chosen == "html":
         _note_if_not_named_html(Path(output))
     if run != "-" and (files := run_files(Path(source))):
+        if lists != HostListOptions():
+            raise InputError(f"--need, --safe-hosts and --bad-hosts take one run, such as {files[-1].parent}")
         finish(_draw_trend(files, chosen, output, values), strict=strict)
-    report = with_ignored(load_run(source), values["ignore"])
+    report, deciding = with_need(with_ignored(load_run(source), values["ignore"]), lists.need)
     if chosen == "table":
         _show(report, from_disk=run != "-", verbose=values["verbose"], strict=strict)
     else:
         _deliver(WRITERS[chosen](report), output)
-    finish(report.findings, strict=strict)
+    write_lists(report, lists)
+    finish(deciding, strict=strict)
 
 
 def _note_at_the_end(words: str) -> None:

@@ -15,6 +15,7 @@ from click.core import ParameterSource
 from fabricheck.cli.common import (
     FieldOption,
     build,
+    conclude,
     finish,
     is_typed,
     options_from,
@@ -162,11 +163,23 @@ def acting_options(options: CheckOptions, values: Mapping[str, Any]) -> DrainOpt
     if any(flags.values()) and not isinstance(SCHEDULERS[options.target.on], Drains):
         flag = next(flag for flag, given in flags.items() if given)
         raise InputError(f"{flag} needs --on slurm or --on kubernetes")
+    if acting.undo:
+        for flag, given in {**flags, "--from-run": values["from_run"]}.items():
+            if given and flag != "--undo":
+                raise InputError(f"--undo cannot go with {flag}")
     if acting.put_back and values["from_run"]:
         raise InputError("--put-back needs a new test, so it cannot go with --from-run")
     if acting.put_back and not (options.target.hostlist or options.target.selection == "all"):
         raise InputError("--put-back needs --nodes: all, or the mended hosts and two that are in service")
     return acting
+
+
+def undo(options: CheckOptions, values: Mapping[str, Any]) -> NoReturn:
+    from fabricheck.run.drain import undo_drain
+
+    findings = undo_drain(options, dry_run=values["dry_run"])
+    hosts = count(sum(finding.id in ("drain.undone", "drain.planned") for finding in findings), "host")
+    conclude(findings, f"{'would return' if values['dry_run'] else 'returned'} {hosts}, untested.", values)
 
 
 def before_acting(acting: DrainOptions, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -192,12 +205,11 @@ def show(
 ) -> NoReturn:
     from fabricheck.report.terminal import print_report
     from fabricheck.report.writers import WRITERS
-    from fabricheck.run.host_lists import judge_need, write_lists
+    from fabricheck.run.host_lists import with_need, write_lists
     from fabricheck.run.verdict import with_ignored
 
-    report, lists = with_ignored(report, values["ignore"]), build(HostListOptions, values)
-    deciding = [judge_need(report, lists.need)] if lists.need else None
-    report = dataclasses.replace(report, findings=(*(deciding or ()), *report.findings))
+    lists = build(HostListOptions, values)
+    report, deciding = with_need(with_ignored(report, values["ignore"]), lists.need)
     if report.not_saved:
         progress(f"Not saved: {'; '.join(report.not_saved)}")
     try:
@@ -212,4 +224,4 @@ def show(
             f"The result could not be printed ({error.strerror}).\n{report.verdict.upper()}: {report.scope}"
         )
     write_lists(report, lists)
-    finish(deciding or report.findings, strict=values["strict"])
+    finish(deciding, strict=values["strict"])
