@@ -1,5 +1,6 @@
 """perftest, the kernel's log, RCCL, the newest NCCL, and tables as people paste them."""
 
+import json
 import random
 import re
 
@@ -206,3 +207,17 @@ def test_no_channel_is_lost_among_many_that_look_alike(tmp_path, host):
     text += "".join(info(f"{host}{n}", channel.format(f"{i}/GDRDMA")) for n in (0, 1) for i in (0, 1, 0))
     text += "".join(info(name, "Using network IB") for name in ("gpu0", f"{host}0", f"{host}1"))
     assert sorted(len(use.used_adapters) for use in explained(tmp_path, text).hosts) == [1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda records: "$ cat container-json.log\n" + "\n".join(map(json.dumps, records)),
+        lambda records: "\n".join(json.dumps(dict(reversed(record.items()))) for record in records),
+        lambda records: json.dumps(records, indent=2),
+    ],
+)
+def test_dockers_log_as_other_tools_pass_it_on(wrap, tmp_path):
+    records = [{"log": line, "stream": "stdout"} for line in job().splitlines(keepends=True)]
+    plain, wrapped = (explained(tmp_path, text).findings for text in (job(), wrap(records)))
+    assert [(f.id, f.subject) for f in wrapped] == [(f.id, f.subject) for f in plain] != []

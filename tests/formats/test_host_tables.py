@@ -36,3 +36,15 @@ def test_a_header_alone_names_no_host():
 def test_a_table_without_a_column_of_hosts_is_refused():
     with pytest.raises(InputError, match="head their column `host`"):
         hosts_in("box,gpus\nn1,8\nn2,8\n", "hosts")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'host,note,gpus\nn1,"fan\nreplaced",8\nn2,,8\n',
+        '$ ansible-inventory --list\n{\n  "gpu": {"hosts": ["n1", "n2"]}\n}\n$ ',
+        '// exported\n{"gpu": {"hosts": ["n1", "n2"]}}',
+    ],
+)
+def test_notes_and_prompts_are_no_hosts(text):
+    assert hosts_in(text, "hosts") == ["n1", "n2"]

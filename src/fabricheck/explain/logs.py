@@ -18,7 +18,11 @@ from fabricheck.nccl.log import LONGEST_LINE, LogReader
 from fabricheck.nccl.pplx import PplxReader
 from fabricheck.nccl.tests import NcclTestsReader
 
-_DOCKER_LINE = re.compile(r'^\{"log":("(?:[^"\\\n]|\\.)*").*', re.MULTILINE)
+# Log shippers put other keys first, and `jq` gives each key a line of its own.
+_DOCKER_LINE = re.compile(
+    r'^[ \t]{0,16}\{?(?:"\w+": ?"[^"\\\n]*", ?)*"log": ?("(?:[^"\\\n]|\\.)*").*', re.MULTILINE
+)
+_SAMPLE = 4096  # characters of a block that tell whether it is Docker's
 
 
 class Logs:
@@ -79,7 +83,7 @@ def _on_gpu(process: NcclProcess, gpu: str) -> NcclProcess:
 
 def _unwrapped(block: str) -> str:
     """Docker keeps each line of a container's output inside a JSON object."""
-    return _DOCKER_LINE.sub(_logged_text, block) if block.startswith('{"log":') else block
+    return _DOCKER_LINE.sub(_logged_text, block) if '"log":' in block[:_SAMPLE] else block
 
 
 def _logged_text(match: re.Match[str]) -> str:

@@ -8,6 +8,13 @@ from collections.abc import Mapping, Sequence
 from fabricheck.model.errors import InputError
 from fabricheck.model.wording import listing
 
+_QUOTED_CELL = re.compile(r'(?<![^,;\t\n])"(?:[^"]|""){0,2000}"(?![^,;\t\n])')
+
+
+def with_one_line_cells(text: str) -> str:
+    """A spreadsheet quotes a cell of several lines, such as a note, and its later lines are no rows."""
+    return _QUOTED_CELL.sub(lambda cell: cell[0].replace("\n", " "), text)
+
 
 def header_key(name: str) -> str:
     """`srchost` for `Src Host`, `src_host` and `SRC-HOST`."""

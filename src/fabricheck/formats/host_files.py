@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from fabricheck.formats.columns import header_key
+from fabricheck.formats.columns import header_key, with_one_line_cells
 from fabricheck.formats.hostlist import expand
-from fabricheck.formats.text import read_text, source_name, unfenced
+from fabricheck.formats.text import from_json_object, read_text, source_name, unfenced
 from fabricheck.model.errors import InputError
 
 _LIMIT = 64 * 2**20
@@ -37,20 +37,28 @@ def read_hosts(hostlist: str) -> list[str]:
 
 def hosts_in(text: str, source: str) -> list[str]:
     text = unfenced(text)
-    if _YAML.search(text):
-        from fabricheck.formats.yaml_reader import read_yaml
-
-        words = list(_in_inventory(read_yaml(text, source)))
+    if _YAML.search(text) or from_json_object(text):
+        words = list(_in_inventory(_document(text, source)))
         if not words:
             raise InputError(f"{source} is YAML or JSON, but not an Ansible inventory with hosts")
     else:
-        lines = [line.partition("#")[0].strip(" ") for line in text.split("\n")]
+        lines = [line.partition("#")[0].strip(" ") for line in with_one_line_cells(text).split("\n")]
         lines = [line for line in lines if line.strip(",;|:-= \t") and not line.lstrip().startswith(";")]
         at = _header_at(lines)
         words = list(_in_lines(lines)) if at is None else _in_column(lines[at], lines[at + 1 :], source)
     hosts = expand(" ".join(_as_hostlist(word, source) for word in words))
     _refuse_other_columns(hosts, source)
     return hosts
+
+
+def _document(text: str, source: str) -> Any:
+    """JSON is read as YAML too, which bounds its depth, but it may stand between prompts."""
+    from fabricheck.formats.yaml_reader import read_yaml
+
+    rest = from_json_object(text)
+    if rest and not _YAML.search(text.removesuffix(rest)):
+        text = rest[: rest.rfind("}") + 1]
+    return read_yaml(text, source)
 
 
 def _in_inventory(group: Any) -> Iterator[str]:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from fabricheck.formats.columns import chosen_columns, header_key, quoted
+from fabricheck.formats.columns import chosen_columns, header_key, quoted, with_one_line_cells
 from fabricheck.model.errors import InputError
 
 ROLES = ("host", "guid")
@@ -16,7 +16,6 @@ ROLES = ("host", "guid")
 _HOSTS = (r"host(name)?s?", r"(node|server|machine|system|computer|instance|vm)(name)?s?", r"name")
 _NOT_HOSTS = r"(device|dev|hca|ca|adapter|nic|interface|port|rack)(name)?"
 _OF_A_SWITCH = re.compile(r"switch|leaf|^sw|peer|remote|neighbo|^(sys|system)(image|img)?guid")
-_QUOTED_CELL = re.compile(r'(?<![^,;\t\n])"(?:[^"]|""){0,2000}"(?![^,;\t\n])')
 _MOST_TITLE_ROWS = 30
 
 
@@ -30,8 +29,7 @@ def read_guid_table(
     text: str, source: str, choices: Mapping[str, str], has_guid: Callable[[str], object]
 ) -> GuidTable | None:
     """None if the text has no header and no column was chosen."""
-    text = _QUOTED_CELL.sub(lambda cell: cell[0].replace("\n", " "), text)  # a note may have several lines
-    lines = [line for line in text.split("\n") if line.strip(" \t,;|-:+=")]
+    lines = [line for line in with_one_line_cells(text).split("\n") if line.strip(" \t,;|-:+=")]
     first = next((at for at, line in enumerate(lines) if has_guid(line.partition("#")[0])), None)
     if first is None:
         return None
