@@ -171,7 +171,7 @@ class PlannedRun:
     def _broke_off(self, error: Exception, logs: Path) -> Finding:
         """Whatever went wrong in the controller, the results so far are kept."""
         if isinstance(error, FabricheckError):
-            return RUN_INCOMPLETE.unknown("run", str(error), "Run it again.")
+            return RUN_INCOMPLETE.unknown("run", f"broke off: {error}", "Run it again.")
         with suppress(InputError):
             write_atomically(logs / "controller.log", self._redactor.text(traceback.format_exc()))
         message = f"broke off in the controller: {error!r}"
