@@ -44,6 +44,10 @@ class YamlError(InputError):
         self.line, self.reason = line, reason
 
 
+class YamlTooLarge(YamlError):
+    """It may well be valid."""
+
+
 class Bare(str):
     """A scalar that was written without quotes. `0644` and `${UID}` mean something else with them."""
 
@@ -169,7 +173,8 @@ class _Composer:
 
     def _refuse_past_limit(self, values: int, line: int) -> None:
         if values > self.most_values:
-            self._refuse(line, f"with aliases expanded it has more than {self.most_values:,} values")
+            reason = f"with aliases expanded it has more than {self.most_values:,} values"
+            raise YamlTooLarge(self.file, line, reason)
 
     def _node(self, event: Any, depth: int) -> Node:
         start = event.start_mark

@@ -103,7 +103,7 @@ def _concerns_hosts(finding: Finding) -> bool:
 def _reason(finding: Finding, host: str) -> str:
     """With the subject, unless that is only the host or a list of hosts."""
     words = finding.message.partition("\n")[0]
-    if finding.subject == "run" and words.startswith(("was ", "did ", "broke ")):
+    if finding.subject == "run" and host not in finding.hosts:  # its message says what the run did
         return f"the run {words}"
     names_a_part = finding.subject.startswith((f"{host}/", f"{host} "))
     return f"{finding.subject}: {words}" if names_a_part or host not in finding.hosts else words

@@ -40,6 +40,7 @@ class UnsafeHosts:
     verdict: Verdict
     hostlist: str
     reason: str
+    obstacle: str = ""  # why they took no part in the run, if they did not
 
 
 def headline(report: Report) -> str:
@@ -79,20 +80,22 @@ def safe_list_caveats(report: Report) -> list[str]:
 def unsafe_hosts(report: Report) -> list[UnsafeHosts]:
     """Those that failed come first."""
     groups = grouped((verdict, host) for host, verdict in report.host_verdicts.items() if not verdict.is_safe)
+    unavailable = report.evidence.plan.unavailable
     rows = [
-        UnsafeHosts(verdict.verdict, compress(hosts), verdict.reason) for verdict, hosts in groups.items()
+        UnsafeHosts(verdict.verdict, compress(hosts), verdict.reason, unavailable.get(hosts[0], ""))
+        for verdict, hosts in groups.items()
     ]
     return sorted(rows, key=lambda row: row.verdict != "fail")
 
 
 def without_echoes(findings: Iterable[Finding]) -> list[Finding]:
-    """The run and the environment suite both report a missing PyTorch. A reader needs it once."""
+    """The run and the environment suite both report a missing PyTorch. A reader needs it once.
+
+    Both stay in the report, since programs may look for either id.
+    """
     findings = list(findings)
     echoes = [finding for finding in findings if finding.id == "run.no-torch"]
-    is_told = any(
-        finding.id == "environment.torch" and finding.level == "fail" and finding.message.startswith("no ")
-        for finding in counted(findings)
-    )
+    is_told = any(one.id == "environment.torch" and one.level == "fail" for one in counted(findings))
     # Several give each host's own error, of which the suite quotes only the first.
     return [one for one in findings if one not in echoes] if is_told and len(echoes) == 1 else findings
 

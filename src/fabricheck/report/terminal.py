@@ -19,7 +19,6 @@ from fabricheck.suites.benchmarks.view import print_measurements
 
 _MOST_REASONS = 8
 _LONGEST_REASON = 100  # the finding above has all of it
-_NOT_TESTED = "was not tested: "
 _ACTIONS = {
     "Taken out of service": ("drain.done",),
     "Not taken out": ("drain.over-limit", "drain.unknown-host"),
@@ -91,8 +90,8 @@ def _print_hosts(out: Console, report: Report) -> None:
 
 def _unsafe_line(row: summary.UnsafeHosts) -> Text:
     heading, subject, reason = "Failed" if row.verdict == "fail" else "Not proved", row.hostlist, row.reason
-    if reason.startswith(_NOT_TESTED):
-        heading, reason = "Not tested", reason.removeprefix(_NOT_TESTED)
+    if row.obstacle and row.verdict != "fail":
+        heading, reason = "Not tested", row.obstacle
     elif reason.startswith(f"{subject}/") and ": " in reason:  # the part's name has the host's in it
         subject, _, reason = reason.partition(": ")
     reason = textwrap.shorten(printable(reason), _LONGEST_REASON, placeholder=" ...")

@@ -79,7 +79,7 @@ def as_shared(finding: Finding, hosts: Iterable[str], part: str = "") -> Finding
 
 def _shared_fix(finding: Finding) -> str:
     if _is_a_failed_pull(finding):
-        first = "" if finding.fix.startswith(_CHECK_THE_IMAGE) else f"{_CHECK_THE_IMAGE}. "
+        first = f"{_CHECK_THE_IMAGE}. " if finding.id in _NOT_STARTED else ""
         return f"{first}{finding.fix} {_ALIKE}."
     preface = f"{_ALIKE}." if finding.id.startswith(_OF_THE_SOFTWARE) else _SHARED_CAUSE
     return f"{preface} {finding.fix}"

@@ -6,7 +6,7 @@ import json
 import re
 from typing import Any
 
-from fabricheck.formats.yaml_reader import YamlError, read_yaml_stream
+from fabricheck.formats.yaml_reader import YamlError, YamlTooLarge, read_yaml_stream
 from fabricheck.model.errors import InputError
 
 _JSON_START = re.compile(r'^[ \t]*(?:\{\s*["}]|\[\s*[{\]])', re.MULTILINE)
@@ -40,7 +40,7 @@ def _read_yaml(text: str, start: int, source: str) -> Any:
         documents = read_yaml_stream(text[start:end], source, first_line=text.count("\n", 0, start) + 1)
     except YamlError as error:
         reason = f"line {error.line}: {error.reason.removeprefix('not valid YAML: ')}"
-        if "aliases expanded" in reason:
+        if isinstance(error, YamlTooLarge):
             raise InputError(f"{source} is too large: {reason}") from error
         raise InputError(f"{source} is truncated or is not valid YAML: {reason}") from error
     return documents[0] if len(documents) == 1 else documents

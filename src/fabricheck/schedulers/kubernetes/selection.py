@@ -15,7 +15,14 @@ from fabricheck.model.codec import Json
 from fabricheck.model.errors import InputError, NoFreeNodes
 from fabricheck.model.wording import count, listing
 from fabricheck.schedulers.capabilities import MARK
-from fabricheck.schedulers.kubernetes.api.nodes import IN_USE, Node, explain_obstacles, pod_requests
+from fabricheck.schedulers.kubernetes.api.nodes import (
+    IN_USE,
+    TAINTED,
+    TOO_FEW,
+    Node,
+    explain_obstacles,
+    pod_requests,
+)
 from fabricheck.schedulers.kubernetes.hardware import Hardware
 from fabricheck.schedulers.kubernetes.options import KubernetesOptions
 from fabricheck.schedulers.target import Target
@@ -151,16 +158,16 @@ def _obstacle(node: Node, spec: Json, requests: dict[str, float]) -> str | None:
 
 
 def _advice(pool: Pool, obstacles: dict[str, str], hardware: Hardware) -> str:
-    reasons, advice = " ".join(set(obstacles.values())), []
+    reasons, advice = set(obstacles.values()), []
     blocked = [node for node in pool.nodes if obstacles.get(node.name, "").endswith(IN_USE)]
     if holders := {pod for node in blocked for name in hardware.amounts for pod in node.holders(name)}:
         advice.append(f"In use by {listing(sorted(holders), 4)}.")
     if blocked and pool.asked != "idle":
         advice.append("--wait TIME waits for busy nodes.")
-    if "tainted" in reasons:
+    if any(reason.startswith(TAINTED) for reason in reasons):
         advice.append("--toleration KEY gets past a taint.")
     if hardware.gpu_resource and any(
-        reason.startswith("only") and reason.endswith(hardware.gpu_resource) for reason in obstacles.values()
+        reason.startswith(TOO_FEW) and reason.endswith(hardware.gpu_resource) for reason in reasons
     ):
         advice.append("A node with fewer GPUs than its peers may have lost one; --gpus N runs with fewer.")
     if any(name in reasons for name, _ in hardware.rdma):

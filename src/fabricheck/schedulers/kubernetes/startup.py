@@ -87,7 +87,8 @@ class Startup:
         else:
             message, fix = "has no pod left to place, since some have failed", "Run it again with --exclude."
         if not placed or not self._plan.hosts:
-            whole = deadline_passed(compress(self._plan.hosts) or "run", f"the run {message}").but(fix=fix)
+            hosts = compress(self._plan.hosts)
+            whole = deadline_passed(hosts or "run", f"the run {message}" if hosts else message).but(fix=fix)
             raise RunFault(*self._monitor.host_faults.values(), whole)
         for host in self._empty(pods, self._plan.hosts):
             self._monitor.blame(deadline_passed(host, f"got no pod: the run {message}").but(fix=fix).on(host))

@@ -25,6 +25,7 @@ GPU_TOLERATIONS: tuple[Json, ...] = (
 ANY_ARCHITECTURE: Json = {"key": "kubernetes.io/arch", "operator": "Exists"}
 REASON_ANNOTATION = "fabricheck/cordon-reason"
 IN_USE = " in use"
+TAINTED, TOO_FEW = "tainted", "only"  # how those obstacles begin
 NOT_FINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
@@ -73,7 +74,7 @@ class Node:
         for taint in self.taints:
             is_tolerated = any(_tolerates(toleration, taint) for toleration in tolerations)
             if taint["effect"] != "PreferNoSchedule" and not is_tolerated:
-                return f"tainted {taint['key']}"
+                return f"{TAINTED} {taint['key']}"
         return None
 
     def shortage(self, resource: str, wanted: float) -> str | None:
@@ -82,7 +83,7 @@ class Node:
         if not (total := self.allocatable.get(resource)):
             return f"no {resource}"
         if total < wanted:
-            return f"only {_amount(resource, total)} of {_amount(resource, wanted)} {resource}"
+            return f"{TOO_FEW} {_amount(resource, total)} of {_amount(resource, wanted)} {resource}"
         return resource + IN_USE
 
     def holders(self, resource: str) -> list[str]:
