@@ -6,7 +6,8 @@ import pytest
 
 from fabricheck.model.plan import Plan
 from fabricheck.run.rules.hosts import judge_absences
-from fabricheck.schedulers.kubernetes.faults import PodState, pod_fault
+from fabricheck.schedulers.kubernetes.faults import pod_fault
+from fabricheck.schedulers.kubernetes.pod_state import PodState
 from fabricheck.schedulers.session import interrupted
 from fabricheck.suites.attribution import as_shared, is_of_all_hosts
 from fabricheck.suites.evidence import Evidence

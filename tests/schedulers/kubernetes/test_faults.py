@@ -4,7 +4,8 @@ import pytest
 
 from fabricheck.model.findings import Finding
 from fabricheck.schedulers.kubernetes.aftermath import reconcile
-from fabricheck.schedulers.kubernetes.faults import PodState, pod_fault
+from fabricheck.schedulers.kubernetes.faults import pod_fault
+from fabricheck.schedulers.kubernetes.pod_state import PodState
 
 CREATING = {"waiting": {"reason": "ContainerCreating"}}
 

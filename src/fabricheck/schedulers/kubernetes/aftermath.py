@@ -14,7 +14,8 @@ from fabricheck.model.redaction import Redactor
 from fabricheck.model.steps import RUN_DEADLINE
 from fabricheck.model.wording import listing
 from fabricheck.schedulers.kubernetes.api.client import Client, concurrently
-from fabricheck.schedulers.kubernetes.faults import POD_DELETED, PodState
+from fabricheck.schedulers.kubernetes.faults import POD_DELETED
+from fabricheck.schedulers.kubernetes.pod_state import PodState
 from fabricheck.schedulers.roster import is_bare
 from fabricheck.schedulers.task_log import file_name
 

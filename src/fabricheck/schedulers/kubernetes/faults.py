@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Iterator
 
 from fabricheck.model.codec import Json
 from fabricheck.model.findings import Finding, declare
-from fabricheck.schedulers.kubernetes.api import marks
 from fabricheck.schedulers.kubernetes.pod import CONTAINER
-from fabricheck.workloads.pods import all_containers, dig, items
+from fabricheck.schedulers.kubernetes.pod_state import PodState, lasted_s, one_line
+from fabricheck.workloads.pods import dig, items
 
 _IMAGE_PULL = declare(
     "kubernetes.image-pull",
@@ -66,102 +64,6 @@ _SETUP_FIXES = {
 }
 _SETUP_PATIENCE_S = 30
 _CLAIM_PATIENCE_S = 180  # a ComputeDomain fails its pods until the node's IMEX daemon is up
-PULLING = "pulling its image or starting"
-
-
-@dataclass(frozen=True)
-class PodState:
-    """A pod as it was last seen, with the warnings that the cluster recorded for it."""
-
-    manifest: Json
-    events: Sequence[Json] = ()
-    gone: bool = False
-
-    @property
-    def name(self) -> str:
-        return str(self.manifest["metadata"]["name"])
-
-    @property
-    def uid(self) -> str:
-        return str(self.manifest["metadata"]["uid"])
-
-    @property
-    def role(self) -> str:
-        return str(dig(self.manifest, "metadata", "labels", marks.ROLE))
-
-    @property
-    def test_id(self) -> str:
-        return str(dig(self.manifest, "metadata", "labels", marks.TEST_ID))
-
-    @property
-    def node(self) -> str | None:
-        return self.manifest["spec"].get("nodeName") or None
-
-    @property
-    def address(self) -> str:
-        return str(dig(self.manifest, "status", "podIP") or "")
-
-    @property
-    def is_pending(self) -> bool:
-        return not self.node and not self.deleted
-
-    @property
-    def is_ready(self) -> bool:
-        return "running" in self.agent and bool(self.address)
-
-    @property
-    def subject(self) -> str:
-        return self.node or self.name
-
-    @property
-    def deleted(self) -> bool:
-        return self.gone or "deletionTimestamp" in self.manifest["metadata"]
-
-    @property
-    def statuses(self) -> list[Json]:
-        status = self.manifest.get("status")
-        return items(status, "initContainerStatuses") + items(status, "containerStatuses")
-
-    @property
-    def agent(self) -> Json:
-        """The state of our own container: `waiting`, `running` or `terminated`."""
-        return next((one.get("state", {}) for one in self.statuses if one["name"] == CONTAINER), {})
-
-    @property
-    def ended(self) -> bool:
-        return self.gone or "terminated" in self.agent or dig(self.manifest, "status", "phase") == "Failed"
-
-    @property
-    def unschedulable(self) -> str | None:
-        condition = self.condition("PodScheduled")
-        is_unschedulable = condition.get("reason") == "Unschedulable"
-        why = re.split(r"(?<=\.) (?:[\w ]+, )?preemption:", condition.get("message", "no node fits"))[0]
-        return why.rstrip(".") if is_unschedulable else None
-
-    def condition(self, kind: str) -> Json:
-        return next((one for one in items(self.manifest, "status", "conditions") if one["type"] == kind), {})
-
-    def container(self, name: str) -> Json:
-        return next((one for one in all_containers(self.manifest["spec"]) if one["name"] == name), {})
-
-    def said(self, *reasons: str) -> str:
-        """The latest warning with one of these reasons."""
-        matching = [event for event in self.events if event.get("reason") in reasons]
-        return _text(max(matching, key=_last_seen).get("message")) if matching else ""
-
-    @property
-    def activity(self) -> str:
-        """What it is doing or waiting for, in words."""
-        if "running" in self.agent:
-            return "running"
-        if not self.node:
-            is_gated = self.manifest["spec"].get("schedulingGates")
-            return "held by a scheduling gate" if is_gated else "waiting for a node"
-        for status in items(self.manifest, "status", "initContainerStatuses"):
-            is_ready_sidecar = status.get("started") and _is_sidecar(self, status)
-            if "running" in status.get("state", {}) and not is_ready_sidecar:
-                return f"waiting for container {status['name']}"
-        return PULLING if self.statuses else "waiting for the node's kubelet"
 
 
 def pod_fault(pod: PodState, *, attached: bool) -> Finding | None:
@@ -191,7 +93,7 @@ def _taken_away(pod: PodState) -> Iterator[Finding]:
         yield _POD_EVICTED.fail(
             pod.subject,
             f"pod {pod.name} was evicted or turned away ({source.get('reason')}): "
-            f"{_text(source.get('message'))}",
+            f"{one_line(source.get('message'))}",
             f"Look at `kubectl describe node {pod.node}`, and run again once the node is settled.",
         )
     elif pod.deleted:
@@ -208,9 +110,9 @@ def _image(pod: PodState) -> Iterator[Finding]:
         if waiting.get("reason") not in _PULL_ERRORS:
             continue
         # Before Kubernetes 1.32 only an event keeps the cause once the kubelet backs off.
-        messages = [_text(event.get("message")) for event in pod.events]
+        messages = [one_line(event.get("message")) for event in pod.events]
         causes = [message for message in messages if message.startswith("Failed to pull")]
-        cause = causes[-1] if causes else _text(waiting.get("message"))
+        cause = causes[-1] if causes else one_line(waiting.get("message"))
         if not _PASSING_PULL.search(cause):
             image = pod.container(status["name"]).get("image")
             yield _IMAGE_PULL.fail(
@@ -225,11 +127,11 @@ def _containers(pod: PodState, attached: bool) -> Iterator[Finding]:
         name, waiting = status["name"], dig(status, "state", "waiting") or {}
         ended = dig(status, "state", "terminated") or {}
         if waiting.get("reason") in _START_ERRORS or ended.get("reason") in _ENDED_AT_START:
-            yield _cannot_start(pod, name, _text((waiting or ended).get("message")))
-        elif _is_sidecar(pod, status):
+            yield _cannot_start(pod, name, one_line((waiting or ended).get("message")))
+        elif pod.is_sidecar(status):
             yield from _sidecar(pod, status, attached)
         elif code := ended.get("exitCode"):
-            last_words = _text(ended.get("message"))[-600:]
+            last_words = one_line(ended.get("message"))[-600:]
             yield _CONTAINER_FAILED.fail(
                 pod.subject,
                 f"container {name} of pod {pod.name} exited with status {code}"
@@ -262,7 +164,7 @@ def _sidecar(pod: PodState, status: Json, attached: bool) -> Iterator[Finding]:
     last = dig(status, "state", "terminated") or dig(status, "lastState", "terminated") or {}
     cause = f"it exited with status {last.get('exitCode')}"
     if not attached and (probe := items(pod.container(status["name"]), "startupProbe", "exec", "command")):
-        cause += f" before its startup probe `{_text(' '.join(probe))}` passed"
+        cause += f" before its startup probe `{one_line(' '.join(probe))}` passed"
     cause = pod.said("Unhealthy") or cause  # a busy kubelet's events come late
     yield _SIDECAR_FAILED.fail(
         pod.subject,
@@ -286,28 +188,3 @@ def _setup(pod: PodState) -> Iterator[Finding]:
 def deadline_passed(subject: str, message: str) -> Finding:
     fix = "If it is only slow, raise --timeout, and --start-timeout for a large image."
     return _DEADLINE.unknown(subject, message, fix)
-
-
-def lasted_s(events: Sequence[Json]) -> float:
-    """From the first of the events to the last, by the cluster's own clock."""
-    if not events:
-        return 0.0
-    first = min(_moment(event, "firstTimestamp") for event in events)
-    return (max(map(_last_seen, events)) - first).total_seconds()
-
-
-def _last_seen(event: Json) -> datetime:
-    return _moment(event, "lastTimestamp")
-
-
-def _moment(event: Json, field: str) -> datetime:
-    text = event.get(field) or event["metadata"]["creationTimestamp"]
-    return datetime.fromisoformat(text[: len("2000-01-01T00:00:00")])
-
-
-def _is_sidecar(pod: PodState, status: Json) -> bool:
-    return pod.container(status["name"]).get("restartPolicy") == "Always"
-
-
-def _text(message: object) -> str:
-    return " ".join(str(message or "").split())

@@ -12,8 +12,8 @@ from fabricheck.schedulers.base import RunFault
 from fabricheck.schedulers.kubernetes.api.client import Client
 from fabricheck.schedulers.kubernetes.api.exec import ExecChannel
 from fabricheck.schedulers.kubernetes.api.transport import ApiError
-from fabricheck.schedulers.kubernetes.faults import PodState
 from fabricheck.schedulers.kubernetes.pod import CONTAINER, DEFAULT_PORT, agent_command
+from fabricheck.schedulers.kubernetes.pod_state import PodState
 from fabricheck.schedulers.target import Target
 
 _EXEC = declare(

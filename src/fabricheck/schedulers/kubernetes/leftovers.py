@@ -24,8 +24,8 @@ from fabricheck.schedulers.kubernetes.api.kinds import (
 )
 from fabricheck.schedulers.kubernetes.api.nodes import has_condition
 from fabricheck.schedulers.kubernetes.api.transport import ApiError
-from fabricheck.schedulers.kubernetes.faults import PodState
 from fabricheck.schedulers.kubernetes.objects import shared_name
+from fabricheck.schedulers.kubernetes.pod_state import PodState
 
 _FORCE_AFTER_S = 10.0
 _GIVE_UP_S = 60.0

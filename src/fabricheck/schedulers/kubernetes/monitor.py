@@ -18,7 +18,8 @@ from fabricheck.schedulers.kubernetes.api.client import Client
 from fabricheck.schedulers.kubernetes.api.kinds import EVENTS, JOBS, PODS
 from fabricheck.schedulers.kubernetes.api.transport import ApiError
 from fabricheck.schedulers.kubernetes.api.watch import Watch
-from fabricheck.schedulers.kubernetes.faults import PodState, deadline_passed, lasted_s, pod_fault
+from fabricheck.schedulers.kubernetes.faults import deadline_passed, pod_fault
+from fabricheck.schedulers.kubernetes.pod_state import PodState, lasted_s
 from fabricheck.workloads.pods import items
 
 _POD_REFUSED = declare(

@@ -12,11 +12,12 @@ from fabricheck.model.grouping import grouped
 from fabricheck.model.wording import count, listing
 from fabricheck.schedulers.base import Progress, RunFault
 from fabricheck.schedulers.kubernetes.api.client import Client
-from fabricheck.schedulers.kubernetes.faults import PULLING, PodState, deadline_passed
+from fabricheck.schedulers.kubernetes.faults import deadline_passed
 from fabricheck.schedulers.kubernetes.monitor import Monitor
 from fabricheck.schedulers.kubernetes.options import KubernetesOptions
 from fabricheck.schedulers.kubernetes.planning import Planned
 from fabricheck.schedulers.kubernetes.pod import AGENT_VOLUME
+from fabricheck.schedulers.kubernetes.pod_state import PULLING, PodState
 from fabricheck.schedulers.kubernetes.turns import Turns
 
 _UNSCHEDULABLE = declare(

@@ -13,7 +13,7 @@ from fabricheck.schedulers.kubernetes.api.client import Client
 from fabricheck.schedulers.kubernetes.api.kinds import PODS
 from fabricheck.schedulers.kubernetes.api.nodes import NOT_FINISHED
 from fabricheck.schedulers.kubernetes.api.transport import ApiError
-from fabricheck.schedulers.kubernetes.faults import PodState
+from fabricheck.schedulers.kubernetes.pod_state import PodState
 
 _CROWDED = re.compile("Insufficient|free ports|anti-affinity|cannot allocate all claims")
 
