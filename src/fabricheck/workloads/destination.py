@@ -9,7 +9,7 @@ from typing import Any
 from fabricheck.fabric.platforms import PLATFORMS, Platform
 from fabricheck.model.codec import Json
 from fabricheck.workloads import pods
-from fabricheck.workloads.gpudirect import gpudirect_mode
+from fabricheck.workloads.gpudirect_facts import gpudirect_mode
 from fabricheck.workloads.kinds import Workload
 
 # Nodes that agree in such a label have the same adapters under the same names.

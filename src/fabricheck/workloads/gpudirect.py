@@ -1,4 +1,4 @@
-"""The pod shape that GKE's GPUDirect-TCPX, -TCPXO and -RDMA need. Applying it again changes nothing."""
+"""Giving a pod the shape that GKE's GPUDirect needs. Doing so again changes nothing."""
 
 from __future__ import annotations
 
@@ -11,27 +11,29 @@ from fabricheck.model.codec import Json
 from fabricheck.model.errors import InputError
 from fabricheck.workloads import pods, profiles, releases
 from fabricheck.workloads.claims import Claims
-from fabricheck.workloads.daemon import daemon_mode, ensure_daemon, ensure_probe, find_daemon, remove_probe
+from fabricheck.workloads.daemon import ensure_daemon, ensure_probe, find_daemon, remove_probe
+from fabricheck.workloads.gpudirect_facts import (
+    A4X_GPUS,
+    APERTURES,
+    DEFAULT_INTERFACE_ANNOTATION,
+    DEVICES_ANNOTATION,
+    GPUS,
+    INTERFACES_ANNOTATION,
+    LEAST_SHM_BYTES,
+    NETWORKS,
+    NODE_PROGRAMS,
+    PLUGIN_ANNOTATION,
+    devices_missing,
+    gpudirect_mode,
+    has_own_networks,
+    networks_needed,
+    plugin_in,
+)
 from fabricheck.workloads.profiles import LIBRARIES
 
 Mode = Literal["tcpx", "tcpxo", "rdma"]
 
-PLUGIN_ANNOTATION = "fabricheck/gpudirect-plugin"
-INTERFACES_ANNOTATION = "networking.gke.io/interfaces"
-DEFAULT_INTERFACE_ANNOTATION = "networking.gke.io/default-interface"
-DEVICES_ANNOTATION = "devices.gke.io/container."  # and the container's name
-APERTURES = "/dev/aperture_devices"
-LEAST_SHM_BYTES = 2**30
-_NODE_PROGRAMS = "/home/kubernetes/bin"
-_NETWORKS = {
-    "tcpx": {f"eth{n}": f"vpc{n}" for n in range(1, 5)},
-    "tcpxo": {f"eth{n}": f"vpc{n}" for n in range(1, 9)},
-    "rdma": {f"eth{n + 2}": f"rdma-{n}" for n in range(8)},
-}
-GPUS = 8  # on every machine type that has GPUDirect, but for A4X
-_A4X_GPUS = 4  # each with an RDMA network
 _FIRST_KUBERNETES_WITH_SIDECARS = (1, 29)
-_GPU_DEVICES = (*(f"/dev/nvidia{n}" for n in range(GPUS)), "/dev/nvidiactl", "/dev/nvidia-uvm")
 # Google's profiles overwrite variables, so those that were set are saved and put back.
 # No variable is named, which keeps the line safe from envsubst.
 _SOURCE_PROFILE = 'set -- "$(export -p)" "$@"; source {}; eval "$1" 2>/dev/null; shift; exec "$@"'
@@ -78,7 +80,7 @@ def add_gpudirect(
             _shape_tcpxo(spec, container, plugin, profiles.uses_ll128(plugin, wanted.ll128), wrap)
         else:
             notes += _shape_rdma(spec, container, wrap)
-        whole_nodes = (GPUS, _A4X_GPUS) if wanted.mode == "rdma" else (GPUS,)
+        whole_nodes = (GPUS, A4X_GPUS) if wanted.mode == "rdma" else (GPUS,)
         if (gpus := pods.gpu_count(container)) not in (None, *whole_nodes):
             name = container.get("name")
             notes.append(f"GPUDirect needs all {GPUS} GPUs of a node, and {name} asks for {gpus:g}")
@@ -88,7 +90,7 @@ def add_gpudirect(
 def check_request(wanted: GpuDirect) -> None:
     """Refuse what can be refused without seeing a pod."""
     title = f"GPUDirect-{wanted.mode.upper()}"
-    needed = sorted({networks_needed(wanted.mode, gpus) for gpus in (GPUS, _A4X_GPUS)})
+    needed = sorted({networks_needed(wanted.mode, gpus) for gpus in (GPUS, A4X_GPUS)})
     if wanted.networks and len(wanted.networks) not in needed:
         raise InputError(
             f"{title} takes {' or '.join(map(str, needed))} networks, not {len(wanted.networks)}"
@@ -110,39 +112,8 @@ def check_request(wanted: GpuDirect) -> None:
             )
 
 
-def networks_needed(mode: str, gpus: float | None) -> int:
-    return _A4X_GPUS if mode == "rdma" and gpus == _A4X_GPUS else len(_NETWORKS[mode])
-
-
-def has_own_networks(spec: Json, claims: Claims) -> bool:
-    """It has the node's own interfaces, or may claim them."""
-    is_claimed = any(device.kind in ("rdma", "unknown") for device in claims.of_pod(None, spec))
-    return spec.get("hostNetwork") is True or is_claimed
-
-
-def devices_missing(listed: str, mode: str) -> list[str]:
-    """Of those that the daemon needs, the ones that the annotation lacks."""
-    needed = [*_GPU_DEVICES, *(["/dev/dmabuf_import_helper"] if mode == "tcpxo" else [])]
-    return [path for path in needed if path not in re.findall(r"/dev/[\w-]+", listed)]
-
-
-def gpudirect_mode(template: Json) -> str | None:
-    """The transport that a pod is already set up for, by us or by hand."""
-    if daemon := find_daemon(template["spec"]):
-        return daemon_mode(daemon)
-    paths = [str(pods.dig(volume, "hostPath", "path")) for volume in pods.items(template, "spec", "volumes")]
-    return "rdma" if any(pods.within(path, f"{_NODE_PROGRAMS}/gib") for path in paths) else None
-
-
 def source_gib_profile(container: Json, *, wrap: bool) -> bool:
     return _source_profile(container, profiles.GIB_PROFILE, "set_nccl_env.sh", wrap)
-
-
-def plugin_in(template: Json, mode: str) -> str | None:
-    """The version of the NCCL plugin's image, if one of the pod's containers runs it."""
-    images = [container.get("image") for container in pods.all_containers(template["spec"])]
-    ours = [image for image in images if releases.mode_of(image, releases.PLUGIN_IMAGE) == mode]
-    return next(filter(None, (releases.tag_of(image, releases.PLUGIN_IMAGE) for image in ours)), None)
 
 
 def _add_networks(template: Json, wanted: GpuDirect, number: int, claims: Claims) -> None:
@@ -151,7 +122,7 @@ def _add_networks(template: Json, wanted: GpuDirect, number: int, claims: Claims
     if has_own_networks(template["spec"], claims):
         return
     annotations = pods.metadata(template, "annotations")
-    defaults = dict(list(_NETWORKS[wanted.mode].items())[:number])
+    defaults = dict(list(NETWORKS[wanted.mode].items())[:number])
     annotations.setdefault(DEFAULT_INTERFACE_ANNOTATION, "eth0")
     if wanted.networks or INTERFACES_ANNOTATION not in annotations:
         pairs = [("eth0", "default"), *zip(defaults, wanted.networks or defaults.values(), strict=True)]
@@ -252,8 +223,8 @@ def _shape_tcpxo(spec: Json, container: Json, plugin: str, ll128: bool, wrap: bo
 
 
 def _shape_rdma(spec: Json, container: Json, wrap: bool) -> list[str]:
-    _mount_from_node(spec, container, "nvidia", f"{_NODE_PROGRAMS}/nvidia", "/usr/local/nvidia")
-    _mount_from_node(spec, container, "gib", f"{_NODE_PROGRAMS}/gib", "/usr/local/gib")
+    _mount_from_node(spec, container, "nvidia", f"{NODE_PROGRAMS}/nvidia", "/usr/local/nvidia")
+    _mount_from_node(spec, container, "gib", f"{NODE_PROGRAMS}/gib", "/usr/local/gib")
     _add_libraries(spec, container)
     if source_gib_profile(container, wrap=wrap):
         return []
@@ -273,7 +244,7 @@ def _source_profile(container: Json, profile: str, known_as: str, wrap: bool) ->
 def _add_libraries(spec: Json, container: Json) -> None:
     mount = pods.mount_over(container, LIBRARIES)
     if not (mount and pods.within(mount["mountPath"], "/usr/local/nvidia")):
-        _mount_from_node(spec, container, "nvidia-libraries", f"{_NODE_PROGRAMS}/nvidia/lib64", LIBRARIES)
+        _mount_from_node(spec, container, "nvidia-libraries", f"{NODE_PROGRAMS}/nvidia/lib64", LIBRARIES)
     pods.default_variables(container, {"LD_LIBRARY_PATH": LIBRARIES})
     entry = pods.variable(container, "LD_LIBRARY_PATH") or {}
     if "valueFrom" not in entry and LIBRARIES not in str(entry.get("value")):

@@ -10,7 +10,8 @@ from fabricheck.model.errors import InputError
 from fabricheck.workloads import config_map, detection, overrides, releases, train_job, trainer
 from fabricheck.workloads.daemon import move_to_init_containers
 from fabricheck.workloads.edit import rewrite
-from fabricheck.workloads.gpudirect import GpuDirect, add_gpudirect, gpudirect_mode, source_gib_profile
+from fabricheck.workloads.gpudirect import GpuDirect, add_gpudirect, source_gib_profile
+from fabricheck.workloads.gpudirect_facts import gpudirect_mode
 from fabricheck.workloads.kinds import Workload, workloads_in
 from fabricheck.workloads.options import GpuDirectOptions, InjectOptions
 from fabricheck.workloads.placement import keep_together

@@ -10,7 +10,7 @@ from fabricheck.model.errors import InputError
 from fabricheck.workloads import releases, trainer, unrendered
 from fabricheck.workloads.checks import Skipped, check_workloads, unknown_objects
 from fabricheck.workloads.claims import Claims
-from fabricheck.workloads.gpudirect import plugin_in
+from fabricheck.workloads.gpudirect_facts import plugin_in
 from fabricheck.workloads.kinds import TEMPLATES, Workload, kind_of, objects_in, workloads_in
 from fabricheck.workloads.source import Source, read_sources
 from fabricheck.workloads.syntax import Document, HelmTemplateError

@@ -15,7 +15,8 @@ from fabricheck.schedulers.kubernetes.hardware import Hardware
 from fabricheck.schedulers.kubernetes.options import KubernetesOptions
 from fabricheck.schedulers.kubernetes.patch import merge
 from fabricheck.schedulers.target import Target
-from fabricheck.workloads.gpudirect import GpuDirect, add_gpudirect, networks_needed
+from fabricheck.workloads.gpudirect import GpuDirect, add_gpudirect
+from fabricheck.workloads.gpudirect_facts import networks_needed
 from fabricheck.workloads.pods import MULTUS
 
 CONTAINER, AGENT_VOLUME = "agent", "fabricheck-agent"

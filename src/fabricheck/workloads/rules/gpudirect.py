@@ -16,7 +16,7 @@ from fabricheck.workloads.daemon import (
     probe_budget_s,
     probe_reads,
 )
-from fabricheck.workloads.gpudirect import PLUGIN_ANNOTATION, plugin_in
+from fabricheck.workloads.gpudirect_facts import PLUGIN_ANNOTATION, plugin_in
 from fabricheck.workloads.rules.pod import Pod
 from fabricheck.workloads.variables import script_matches
 

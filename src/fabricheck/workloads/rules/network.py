@@ -9,7 +9,7 @@ from fabricheck.model.findings import Finding, declare
 from fabricheck.node.nccl_lists import NcclList, nccl_integer
 from fabricheck.workloads import pods
 from fabricheck.workloads.detection import out_of_date
-from fabricheck.workloads.gpudirect import INTERFACES_ANNOTATION
+from fabricheck.workloads.gpudirect_facts import INTERFACES_ANNOTATION
 from fabricheck.workloads.pods import MULTUS
 from fabricheck.workloads.rules.pod import Pod
 from fabricheck.workloads.variables import (

@@ -12,7 +12,7 @@ from fabricheck.fabric import platforms
 from fabricheck.model.codec import Json
 from fabricheck.workloads import destination, pods, scale, scripts, trainer
 from fabricheck.workloads.claims import Device
-from fabricheck.workloads.gpudirect import INTERFACES_ANNOTATION, gpudirect_mode
+from fabricheck.workloads.gpudirect_facts import INTERFACES_ANNOTATION, gpudirect_mode
 from fabricheck.workloads.kinds import KUBEFLOW_JOBS, Workload, starts_mpi
 from fabricheck.workloads.pods import MULTUS
 from fabricheck.workloads.survey import Survey

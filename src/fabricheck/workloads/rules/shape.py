@@ -8,9 +8,18 @@ from collections.abc import Iterator
 from fabricheck.fabric.platforms import GKE_NETWORK
 from fabricheck.model.codec import Json
 from fabricheck.model.findings import Finding, FindingKind, declare
-from fabricheck.workloads import gpudirect, pods, releases
+from fabricheck.workloads import pods, releases
 from fabricheck.workloads.daemon import find_daemon
-from fabricheck.workloads.gpudirect import APERTURES, DEVICES_ANNOTATION, INTERFACES_ANNOTATION
+from fabricheck.workloads.gpudirect_facts import (
+    APERTURES,
+    DEFAULT_INTERFACE_ANNOTATION,
+    DEVICES_ANNOTATION,
+    GPUS,
+    INTERFACES_ANNOTATION,
+    devices_missing,
+    has_own_networks,
+    networks_needed,
+)
 from fabricheck.workloads.profiles import GIB_PROFILE, LIBRARIES
 from fabricheck.workloads.rules.pod import Pod, is_privileged
 
@@ -64,23 +73,21 @@ _PROFILES = {
 
 def networks(pod: Pod) -> Iterator[Finding]:
     is_asked_for = any(name.startswith(GKE_NETWORK) for one in pod.containers for name in pods.resources(one))
-    if not pod.gpudirect or gpudirect.has_own_networks(pod.spec, pod.workload.claims):
+    if not pod.gpudirect or has_own_networks(pod.spec, pod.workload.claims):
         return
     listed = str(pod.annotations.get(INTERFACES_ANNOTATION) or "")
     names = set(re.findall(r"""network["']?\s*:\s*["']([^"']+)""", listed))
     not_for_gpus = "default$|gvnic" if pod.gpudirect == "rdma" else "default$"
     joined = sum(not re.match(not_for_gpus, name) for name in names)
-    needed = gpudirect.networks_needed(pod.gpudirect, pod.gpus(pod.containers[0]))
+    needed = networks_needed(pod.gpudirect, pod.gpus(pod.containers[0]))
     place = pod.at(pod.annotations, INTERFACES_ANNOTATION) if listed else pod.at(pod.template, "metadata")
     if not listed and not is_asked_for:
         lack = f"joins none of the {needed} GPU networks: it has no annotation {INTERFACES_ANNOTATION}"
         yield _missing(_NO_NETWORKS, pod, place, lack, is_certain=find_daemon(pod.spec) is not None)
     elif names and joined < needed and pod.gpus(pod.containers[0]) is not None:
         yield _missing(_NO_NETWORKS, pod, place, f"joins {joined} GPU networks of the {needed} that it needs")
-    elif listed and gpudirect.DEFAULT_INTERFACE_ANNOTATION not in pod.annotations:
-        yield _missing(
-            _NO_NETWORKS, pod, place, f"lacks the annotation {gpudirect.DEFAULT_INTERFACE_ANNOTATION}"
-        )
+    elif listed and DEFAULT_INTERFACE_ANNOTATION not in pod.annotations:
+        yield _missing(_NO_NETWORKS, pod, place, f"lacks the annotation {DEFAULT_INTERFACE_ANNOTATION}")
 
 
 def daemon_parts(pod: Pod) -> Iterator[Finding]:
@@ -112,10 +119,10 @@ def workload_parts(pod: Pod) -> Iterator[Finding]:
         return
     for container in pod.containers:
         gpus = pod.gpus(container)
-        if pod.gpudirect != "rdma" and gpus is not None and gpus < gpudirect.GPUS:
+        if pod.gpudirect != "rdma" and gpus is not None and gpus < GPUS:
             yield _PART_OF_A_NODE.warn(
                 pod.at(container, "resources"),
-                f"{pod.name(container)} asks for {gpus:g} of the {gpudirect.GPUS} GPUs that GPUDirect needs",
+                f"{pod.name(container)} asks for {gpus:g} of the {GPUS} GPUs that GPUDirect needs",
                 "Ask for all of the node's GPUs.",
             )
         yield from _mounts(pod, container)
@@ -128,7 +135,7 @@ def workload_parts(pod: Pod) -> Iterator[Finding]:
 def _daemon_devices(pod: Pod, daemon: Json) -> Iterator[Finding]:
     key = f"{DEVICES_ANNOTATION}{daemon.get('name')}"
     listed = str(pod.annotations.get(key) or pod.annotations.get("devices.gke.io/pod") or "")
-    missing = gpudirect.devices_missing(listed, str(pod.gpudirect))
+    missing = devices_missing(listed, str(pod.gpudirect))
     if not listed:
         lack = f"gives its daemon no GPU devices: it has no annotation {key}"
         is_certain = pods.variable(daemon, "NVIDIA_VISIBLE_DEVICES") is None
