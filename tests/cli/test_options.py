@@ -28,6 +28,7 @@ def plan(fabricheck, tmp_path, monkeypatch):
 
 def test_a_flag_beats_the_environment_which_beats_the_file(plan):
     assert plan(config="timeout = 10")["deadline_s"] == 10
+    assert plan(config="```toml\ntimeout = 15\n```\n")["deadline_s"] == 15
     assert plan(config='timeout = 10\n[check]\ntimeout = "1m"\n[bench]\ntimeout = 5')["deadline_s"] == 60
     assert plan(env={"FABRICHECK_TIMEOUT": "20"})["deadline_s"] == 20
     assert plan("--timeout", "30", env={"FABRICHECK_TIMEOUT": "20"})["deadline_s"] == 30

@@ -22,6 +22,8 @@ TABLE = "hostname,rack,gpus\nn1,r1,8\nn2,r1,8\n"
         'place,host\n"Hall 1, row A",n1\n,n2\n',
         "host,rack\nn[1,2],r1\n",
         "| rack | host |\n|---|---|\n| r1 | n1 |\n| r1 | n2 |\n",
+        "Fri Dec 25 10:00:00 2026\nNODELIST NODES PARTITION STATE\nn1 1 gpu* idle\nn2 1 gpu* idle\n",
+        "$ sinfo\nPARTITION AVAIL TIMELIMIT NODES STATE NODELIST\ngpu* up infinite 2 idle n[1,2]\n",
         "[gpu]\nn1\nn2\n[all:children]\nnodes\n",
     ],
 )

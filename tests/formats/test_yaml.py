@@ -82,3 +82,9 @@ def test_merges_and_streams():
 def test_bad_text_is_refused_with_its_line(text, words):
     with pytest.raises(YamlError, match=words):
         read_yaml(text, "file")
+
+
+@pytest.mark.parametrize("first", ["```yaml", "// exported", "$ cat job.yaml"])
+def test_a_first_line_that_is_not_yaml_is_named(first):
+    with pytest.raises(YamlError, match=r"job:1: .* remove that line"):
+        read_yaml(f"{first}\napiVersion: v1\nkind: Pod\n", "job")

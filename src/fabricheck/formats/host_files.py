@@ -99,14 +99,15 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _host_columns(header: str) -> list[int]:
-    cells = _cells(header, _delimiter(header))
-    return [index for index, cell in enumerate(cells) if re.sub('[_ "]', "", cell.lower()) in _HOST_HEADERS]
+    keys = [re.sub('[_ "]', "", cell.lower()) for cell in _cells(header, _delimiter(header))]
+    columns = [index for index, key in enumerate(keys) if key in _HOST_HEADERS]
+    return [index for index in columns if keys[index] != "nodes"] or columns  # in sinfo, that is a count
 
 
 def _header_at(lines: list[str]) -> int | None:
     """Titles may come first. Alone on a later line, `node` or `nodes` is a host or a group of Ansible's."""
     for at, line in reversed(list(enumerate(lines[: _MOST_TITLE_ROWS + 1]))):
-        in_table = _delimiter(line) != " " or "hostname" in header_key(line)
+        in_table = _delimiter(line) != " " or re.search("hostname|nodelist", header_key(line))
         if _host_columns(line) and (in_table or (at == 0 and len(lines) > 1)):
             return at
     return None

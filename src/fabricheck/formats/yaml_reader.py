@@ -34,6 +34,7 @@ _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 # Text that libyaml would refuse is swapped for as many other characters, so that positions stay true.
 _PLACEHOLDER = re.compile(r"\$\{([A-Za-z_][^{}\s\"'\\]*)\}")
 _UNMASK = {0xFDD0: "{", 0xFDD1: "}"}
+_NOT_YAML = re.compile(r"\s*(```|//|\$ )")  # a code fence, a comment of another language, or a prompt
 _SURROGATE = re.compile(r"(?<!\\)\\u[dD][89a-fA-F]")
 _BACKSLASH_OR_PAIR = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 
@@ -246,6 +247,9 @@ class _Composer:
             reason += f" ({error.context} that starts on line {self.first_line + context.line})"
         if mark and self.text[mark.index : mark.index + 1] == "\t":
             reason += "; indent with spaces, not tabs"
+        elif stray := _NOT_YAML.match(self.text):
+            line = self._line_at(stray.end())
+            reason = f"not valid YAML: it starts with {stray[1]!r}; remove that line"
         elif (first := self.text.find("\xa0")) >= 0:
             reason += f"; line {self._line_at(first)} has a no-break space, as text from a web page may"
         self._refuse(min(line, self._line_at(len(self.text) - 1)), reason)

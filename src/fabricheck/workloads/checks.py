@@ -108,7 +108,7 @@ def unknown_objects(document: Document) -> Iterator[tuple[Skipped, bool]]:
             message = "this is not a Kubernetes object: it has no kind"
             yield Skipped(document.place_of(body), message, _speaks_of_gpus(body), document, body), True
         elif kind not in TEMPLATES and kind not in _WITHOUT_PODS and not kind.endswith("List"):
-            close = get_close_matches(kind.title(), TEMPLATES, n=1, cutoff=0.75)
+            close = get_close_matches(kind.title(), [*TEMPLATES, *_WITHOUT_PODS], n=1, cutoff=0.75)
             is_built_in_group = "." not in str(body.get("apiVersion"))
             hint = f" (did you mean {close[0]}?)" if close else ""
             may_hold_pods = is_built_in_group or _asks_for_gpus(body)
