@@ -33,8 +33,24 @@ class Gid:
         return not is_link_local(self.address)
 
 
+class PortNames:
+    """For what stands for one port of an adapter."""
+
+    device: str
+    port: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.device}:{self.port}"
+
+    @property
+    def adapter(self) -> str:
+        """As findings and NCCL's log reader name it: `mlx5_0`, or `mlx5_0:2` for a second port."""
+        return self.device if self.port == 1 else self.name
+
+
 @dataclass(frozen=True)
-class Port:
+class Port(PortNames):
     """One port of an RDMA device, or one of Google's GPUDirect interfaces."""
 
     device: str
@@ -67,15 +83,6 @@ class Port:
     twin: str = ""  # the device that reaches the same physical port over another PCIe link
     manages_nvswitch: bool = False  # it leads to the NVSwitches of an HGX B200 or B300 board, and no further
     back_to_back: bool = False  # cabled straight to its peer, so that an IPv4 link-local address will do
-
-    @property
-    def name(self) -> str:
-        return f"{self.device}:{self.port}"
-
-    @property
-    def adapter(self) -> str:
-        """As findings and NCCL's log reader name it: `mlx5_0`, or `mlx5_0:2` for a second port."""
-        return self.device if self.port == 1 else self.name
 
     @property
     def wire(self) -> tuple[str, int]:

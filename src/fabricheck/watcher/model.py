@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from fabricheck.model.gpus import GpuHealth
-from fabricheck.model.node import Port
+from fabricheck.model.node import Port, PortNames
 from fabricheck.model.optics import Optics
 from fabricheck.model.preflight import Counters, Health
 
@@ -72,7 +72,7 @@ class Signal:
 
 
 @dataclass(frozen=True)
-class Rail:
+class Rail(PortNames):
     device: str
     port: int = 1
     pci: str = ""
@@ -94,14 +94,6 @@ class Rail:
     errors: Tally = field(default_factory=Tally)  # since the start of the present hour of counting
     burst: Tally | None = None  # the last such hour that had too many
     signal: Signal | None = None
-
-    @property
-    def name(self) -> str:
-        return f"{self.device}:{self.port}"
-
-    @property
-    def adapter(self) -> str:
-        return self.device if self.port == 1 else self.name
 
     @property
     def is_up(self) -> bool:
