@@ -45,6 +45,8 @@ def test_a_table_without_a_column_of_hosts_is_refused():
     [
         'host,note,gpus\nn1,"fan\nreplaced",8\nn2,,8\n',
         '$ ansible-inventory --list\n{\n  "gpu": {"hosts": ["n1", "n2"]}\n}\n$ ',
+        "(base) ops@login:~$ cat hosts\nn1\nn2\n(base) ops@login:~$ ",
+        "[root@login etc]# cat hosts.yaml\nall:\n  hosts:\n    n1:\n    n2:\n[root@login etc]#",
         '// exported\n{"gpu": {"hosts": ["n1", "n2"]}}',
     ],
 )

@@ -8,7 +8,7 @@ from typing import Any
 
 from fabricheck.formats.columns import header_key, with_one_line_cells
 from fabricheck.formats.hostlist import expand
-from fabricheck.formats.text import from_json_object, read_text, source_name, unfenced
+from fabricheck.formats.text import from_json_object, read_text, source_name, unfenced, without_prompts
 from fabricheck.model.errors import InputError
 
 _LIMIT = 64 * 2**20
@@ -36,7 +36,7 @@ def read_hosts(hostlist: str) -> list[str]:
 
 
 def hosts_in(text: str, source: str) -> list[str]:
-    text = unfenced(text)
+    text = without_prompts(unfenced(text))
     if _YAML.search(text) or from_json_object(text):
         words = list(_in_inventory(_document(text, source)))
         if not words:

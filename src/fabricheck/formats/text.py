@@ -22,6 +22,11 @@ _BLOCK = 2**16  # with larger blocks the allocator maps and unmaps pages for eac
 _LONGEST_LINE = 2**20
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-B]|[=>78])")
 _FENCE = re.compile(r"^```\w*[ \t\r]*$", re.MULTILINE)
+# Debian's `me@login:~$`, Red Hat's `[me@login ~]$`, either after conda's `(base)`, or a bare `$`.
+_PROMPT = re.compile(
+    r"^(?:\([\w.-]+\) )?(?:[\w.-]+@[\w.-]+:[~/]\S*[$#]|\[[\w.-]+@[\w.-]+ [^\]\n]*\][$#]|\$)(?: .*)?$",
+    re.MULTILINE,
+)
 _OBJECT_START = re.compile(r'^[ \t]*\{\s*"', re.MULTILINE)
 _MOST_LINES_AROUND = 12  # of prompts, comments and a login's banner; with more, the text is a log
 _LONE_RETURNS = re.compile(r"\r+\n?")
@@ -89,6 +94,11 @@ def clean(text: str) -> str:
 def unfenced(text: str) -> str:
     """Without the lines that mark code in a ticket or a chat. The other lines keep their numbers."""
     return _FENCE.sub("", text) if "```" in text else text
+
+
+def without_prompts(text: str) -> str:
+    """For a list or a table, in which a shell's prompt would pass for a row. The lines keep their numbers."""
+    return _PROMPT.sub("", text) if "$" in text or "@" in text else text
 
 
 def from_json_object(text: str) -> str:
