@@ -74,6 +74,23 @@ def test_a_whole_matrix_keeps_both_directions():
     ]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "host,a,b,c,Remarks\na,,1,2,checked\nb,3,,4,\nc,5,6,,\n",
+        "c,b,a,host\n2,1,,a\n4,,3,b\n,6,5,c\n",
+        "ops@login:~$ cat pairs.csv\nhost,a,b,c\na,,1,2\nb,3,,4\nc,5,6,\nops@login:~$ ",
+    ],
+)
+def test_a_matrix_as_people_keep_it(text):
+    assert sorted(rows(text)) == rows("host,a,b,c\na,,1,2\nb,3,,4\nc,5,6,\n")
+
+
+def test_a_slip_in_the_first_row_of_a_matrix_is_named():
+    with pytest.raises(InputError, match="line 2: 'about 1' is not a speed"):
+        rows("host,a,b,c\na,,about 1,2\nb,3,,4\nc,5,6,\n")
+
+
 def test_a_matrix_that_is_cut_short_invents_no_failures():
     found = rows("GB/s,node1,node2,node3\nnode1,,1,2\nnode2,3")
     assert found == [("node1", "node2", 1), ("node1", "node3", 2), ("node2", "node1", 3)]

@@ -9,12 +9,13 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import NamedTuple
 
 from fabricheck.formats.columns import parse_choices
 from fabricheck.formats.hostlist import expand
+from fabricheck.formats.text import without_prompts
 from fabricheck.locate.columns import ROLES, Columns, find_columns, unit_name, unit_of
 from fabricheck.locate.evidence import Reading
 from fabricheck.model.errors import InputError
@@ -33,6 +34,7 @@ _NOT_RUN = re.compile(r"skip\w*|not[ _](run|tested)|pending|untested")
 _GOOD_STATUS = re.compile(r"\W*(ok|pass\w*|succe\w*|good|done|complete\w*|finished|yes|y|true|healthy)?\W*")
 _NUMBER = re.compile(r"(\d[\d.,' ]*(?:e[-+]?\d+)?|[.,]\d+) ?([gm]i?b(?:it)?(?:/s|ps))?")
 _SUMMARY = re.compile(r"(grand |sub)?total|sum|average|avg|mean|median|min(imum)?|max(imum)?")
+_REMARKS = re.compile(r"remarks?|notes?|comments?")
 _MOST_TITLE_ROWS = 30
 _WANTED = "a header with `src` and `dst` (or `nodes`), and a speed such as `gb_s` or `busbw`"
 _LEAST_IN_A_MATRIX = 3  # with two hosts, a matrix looks like a list of pairs
@@ -52,7 +54,9 @@ def read_pairwise(
 
     `choices` are the values of `--column`, and `tell` hears which columns were used.
     """
-    rows, columns, delimiter = _table(text, source, parse_choices(choices, ROLES, "--column"))
+    rows, columns, delimiter = _table(
+        without_prompts(text), source, parse_choices(choices, ROLES, "--column")
+    )
     speeds = [row[columns.speed] for _, row in rows if len(row) > columns.speed]
     decimal_comma = _has_decimal_comma(speeds, delimiter)
     # A failed pair's row may end just before its speed.
@@ -96,7 +100,7 @@ def _table(text: str, source: str, choices: Mapping[str, str]) -> tuple[_Rows, C
         try:
             top = list(islice(rows, _MOST_TITLE_ROWS))
             # First, or hosts called node1 and node2 would pass for columns.
-            if not choices and (matrix := _matrix(top, rows)):
+            if not choices and (matrix := _matrix(top, rows) or _matrix(list(_turned(top)), _turned(rows))):
                 return *matrix, delimiter
             for at, (_, header) in enumerate(top, 1):
                 if columns := find_columns(header, choices):
@@ -128,12 +132,18 @@ def _matrix(top: _Rows, rest: Iterable[tuple[int, list[str]]]) -> tuple[_Rows, C
         receivers = {_same_host(name) for name in titles[1:] if name}
         if len(receivers) < _LEAST_IN_A_MATRIX or 2 * len(senders & receivers) < max(len(senders), 1):
             continue
-        if _same_host(titles[0]) not in senders and all(map(_is_a_result, below[0][1:3])):
+        holds_results = any(all(map(_is_a_result, row[1:3])) for row in below[:2])  # one may have a slip
+        if _same_host(titles[0]) not in senders and holds_results:
             lines = [(n, row) for n, row in chain(top[at:], rest) if _is_data(row, header)]
             unit = unit_of(titles[0])
             said = f"a matrix, with senders down the side and receivers along the top, in {unit_name(unit)}"
             return _cells(titles, lines), Columns((0, 1), 2, unit, said)
     return None
+
+
+def _turned(rows: Iterable[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
+    """With the last column first, for a matrix that has its senders on the right."""
+    return ((line, row[-1:] + row[:-1]) for line, row in rows)
 
 
 def _is_a_result(cell: str) -> bool:
@@ -148,7 +158,7 @@ def _same_host(name: str) -> str:
 
 
 def _cells(header: list[str], lines: _Rows) -> _Rows:
-    places = [i for i, name in enumerate(header) if i and name and not _SUMMARY.fullmatch(name.lower())]
+    places = [index for index, name in enumerate(header) if index and _is_a_receiver(name.lower())]
     receivers = {_same_host(header[index]): index for index in places}
     if len(receivers) < len(places):
         raise InputError("the matrix names a host twice along its top")
@@ -170,6 +180,10 @@ def _cells(header: list[str], lines: _Rows) -> _Rows:
         if (dst, src) not in run:
             run.add((src, dst))
     return [(line, row) for line, row in cells if (row[0], row[1]) in run]
+
+
+def _is_a_receiver(title: str) -> bool:
+    return bool(title) and not (_SUMMARY.fullmatch(title) or _REMARKS.fullmatch(title))
 
 
 def _has_speed(cell: str) -> bool:
