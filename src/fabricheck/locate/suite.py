@@ -11,7 +11,8 @@ from fabricheck.locate.agents import AgentProber, HostLeft
 from fabricheck.locate.driver import SOCKET_SLOWDOWN, FabricSearch, routes_for
 from fabricheck.locate.evidence import LocateEvidence
 from fabricheck.locate.flows.paths import Paths, search_paths, with_paths
-from fabricheck.locate.rules import NO_STANDARD, judge_located
+from fabricheck.locate.rules import judge_located
+from fabricheck.locate.rules.standard import NO_STANDARD
 from fabricheck.locate.search.pinned import PinnedPath
 from fabricheck.model.findings import Finding, declare
 from fabricheck.model.grouping import grouped

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
-from fabricheck.locate.rules import PAIR_LINE_RATE
 from fabricheck.locate.rules import scope as locator_scope
+from fabricheck.locate.rules.standard import PAIR_LINE_RATE
 from fabricheck.model.findings import Finding, ignoring, verdict_of, worst_first
 from fabricheck.model.wording import RUN_LOCATE, count
 from fabricheck.nccl.rules.line_rate import LINE_RATE, MINIMUM

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fabricheck.locate.evidence import LocateEvidence, PathReport
+from fabricheck.locate.rules.census import counts
 from fabricheck.model.findings import Finding, declare
 from fabricheck.model.wording import count, listing
 
@@ -46,11 +47,8 @@ def judge_paths(found: LocateEvidence) -> Iterator[Finding]:
     yield from _everywhere(paths)
     yield from _unpinned(paths, found.probe)
     if paths.cleared and not paths.obstacle:
-        parts = (
-            count(n, kind, "switches" if kind == "switch" else None) for kind, n in paths.cleared.items()
-        )
         yield _PATHS.ok(
-            ", ".join(parts),
+            counts(paths.cleared),
             f"carried pinned UDP flows at {paths.typical_gb_s:.3g} GB/s with their packets whole; a loss of "
             f"1% or a slowdown of {paths.least_slowdown:.0%} from that speed would have shown",
         )
