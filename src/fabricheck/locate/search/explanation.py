@@ -12,6 +12,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from statistics import median
 
 from fabricheck.locate.search.background import Background
@@ -55,7 +56,7 @@ class Explanation:
         self.network, self.log, self.scale, self.excused = network, log, scale, excused
         losses = scale.losses
         self.slow = [one for one, loss in enumerate(losses) if loss > scale.slow and one not in excused]
-        self.cleared = {element for element in log.through if self._ran_well(element)}
+        self.cleared = self._ran_well()
         self._blamed: dict[ReadingId, list[Hypothesis]] = defaultdict(list)  # by reading
         candidates = self._candidates()
         self.hypotheses = self._prune(self._choose(candidates))
@@ -91,10 +92,13 @@ class Explanation:
         """Those that are not excused."""
         return [reading for reading in self.log.readings_of(elements) if reading not in self.excused]
 
-    def _ran_well(self, element: Element) -> bool:
-        losses, probes, strains = self.scale.losses, self.log.probes, self.network.strains
-        good = (reading for reading in self.log.through[element] if losses[reading] <= self.scale.slow)
-        return any(strains(probes[reading].gbit_s, element) for reading in good)
+    def _ran_well(self) -> set[Element]:
+        network, slow = self.network, self.scale.slow
+        readings = zip(self.log.probes, self.scale.losses, strict=True)
+        good = (probe for probe, loss in readings if loss <= slow and not probe.staged)
+        if network.mixed_rates:
+            return {one for probe in good for one in probe.path if network.strains(probe.gbit_s, one)}
+        return set(chain.from_iterable(probe.path for probe in good))
 
     def _candidates(self) -> list[Hypothesis]:
         """All that a slow probe crossed. Earlier ones win a tie: hosts and switches, wires, single links."""

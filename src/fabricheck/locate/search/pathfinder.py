@@ -27,7 +27,7 @@ from fabricheck.locate.search.network import (
 from fabricheck.locate.search.pinned import Route
 from fabricheck.locate.search.probes import Log, Probe
 from fabricheck.locate.search.rounds import Round, rotated
-from fabricheck.locate.search.routing import members_from
+from fabricheck.locate.search.routing import Feeder, members_from
 
 SUSPECT = 100.0  # the least that crossing a suspect costs; all other costs of a path stay below it
 _OTHER_LINK = 1.0  # the cost of a link that is neither suspected nor preferred
@@ -80,6 +80,7 @@ class Pathfinder:
         self.round, self.log, self.suspects, self.preferred = round_, log, suspects, preferred
         self.atlas, self.network = round_.atlas, round_.atlas.network
         self._senders: dict[Element, list[EndpointId]] = {}  # on each leaf, the best first
+        self._feeders: dict[tuple[Element, float], list[tuple[float, Feeder]]] = {}  # by switch and rate
         # Of the link that is being placed:
         self._unavoidable: tuple[Element, ...] = ()
         self._rate = 0.0  # 0 where all wires have the same
@@ -111,8 +112,9 @@ class Pathfinder:
         return best is not None
 
     def _cost(self, element: Element) -> float:
-        if element in self._unavoidable:
-            return 0.0
+        return 0.0 if element in self._unavoidable else self._usual_cost(element)
+
+    def _usual_cost(self, element: Element) -> float:
         if element in self.suspects:
             return self.suspects[element]
         if not self.network.is_link(element):
@@ -207,17 +209,27 @@ class Pathfinder:
 
     def _upstream(self, switch: Element, dst: EndpointId) -> tuple[EndpointId, list[Link], float] | None:
         """A free sender whose traffic for `dst` reaches `switch`, its links so far, and their cost."""
-        assert self.atlas.tables
-        tail = self.network.tail
         src = self._best_sender(switch, dst)
         if src is not None and (cost := self._endpoint_cost(sending(src))) < self._ceiling:
             return src, [], cost
-        free = [link for link in self.atlas.tables.feeders(switch, dst) if link not in self.round.busy]
-        for cost, link in sorted((self._cost(link) + self._cost(tail[link]), link) for link in free):
-            if cost < self._ceiling and (found := self._upstream(tail[link], dst)):
+        for cost, (link, table, port) in self._feeders_of(switch):
+            if table[dst] != port or link in self.round.busy:
+                continue
+            if cost < self._ceiling and (found := self._upstream(self.network.tail[link], dst)):
                 src, up, cost_up = found
                 return src, [*up, link], cost_up + cost
         return None
+
+    def _feeders_of(self, switch: Element) -> list[tuple[float, Feeder]]:
+        """The cheapest first. A route has no loop, so what is unavoidable lies on none that is taken."""
+        assert self.atlas.tables
+        if (key := (switch, self._rate)) not in self._feeders:
+            tail = self.network.tail
+            self._feeders[key] = sorted(
+                (self._usual_cost(one.link) + self._usual_cost(tail[one.link]), one)
+                for one in self.atlas.tables.feeders[switch]
+            )
+        return self._feeders[key]
 
     def _best_sender(self, switch: Element, dst: EndpointId) -> EndpointId | None:
         """Of the free adapters on a switch, the least suspected, and of those the fastest."""

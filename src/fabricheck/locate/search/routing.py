@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import and_
+from typing import NamedTuple
 
 from fabricheck.fabric.graph import Adapter
 from fabricheck.locate.routes import NO_ROUTE, Routes
@@ -13,6 +15,7 @@ EndpointSet = int  # bit n stands for endpoint n: a large fabric's links hold mi
 
 _MOST_HOPS = 16  # a longer route is a loop in the tables
 _LIDS = 2**16
+_DIGITS_OF_BIT = [bytes(b"01"[port >> bit & 1] for port in range(256)) for bit in range(8)]
 
 
 def all_but(endpoints: int, left_out: Iterable[EndpointId]) -> EndpointSet:
@@ -31,6 +34,14 @@ def members_from(endpoints: EndpointSet, start: EndpointId) -> Iterator[Endpoint
             lowest_bit = rest & -rest
             yield first + lowest_bit.bit_length() - 1
             rest -= lowest_bit
+
+
+class Feeder(NamedTuple):
+    """A link into a switch. It carries the traffic for which the table at its other end gives this port."""
+
+    link: Link
+    table: bytes
+    port: int
 
 
 class Forwarding:
@@ -67,17 +78,13 @@ class Forwarding:
             switch = head[link]
         return links
 
-    def feeders(self, switch: Element, dst: EndpointId) -> list[Link]:
-        """The links by which traffic for an endpoint would enter a switch."""
-        return [link for link, table, port in self._entering[switch] if table[dst] == port]
-
     @cached_property
-    def _entering(self) -> dict[Element, list[tuple[Link, bytes, int]]]:
-        """The links into each switch, with the table and the port of the switch that they leave."""
+    def feeders(self) -> dict[Element, list[Feeder]]:
+        """Those of each switch."""
         network = self.network
         return {
             node: [
-                (back, self.tables[network.tail[back]], network.port_of(back))
+                Feeder(back, self.tables[network.tail[back]], network.port_of(back))
                 for back in map(opposite, links)
             ]
             for node, links in network.trunks.items()
@@ -91,11 +98,10 @@ class Forwarding:
         """
         network = self.network
         shared = _Interned()
-        offered = {
-            link: shared[_sent_to(self.tables[node], network.port_of(link))]
-            for node, links in network.trunks.items()
-            for link in links
-        }
+        offered = {}
+        for node, links in network.trunks.items():
+            bits = _by_bit(self.tables[node])
+            offered.update((link, shared[_sent_to(bits, network.port_of(link))]) for link in links)
         trusted = all_but(len(network.endpoints), self.stale)
         arriving = {switch: trusted if switch in network.members else 0 for switch in network.trunks}
         changed = set(network.members)
@@ -137,10 +143,17 @@ def _by_endpoint(table: bytes | bytearray, lids: list[int]) -> bytes:
     return bytes([padded[lid] for lid in lids])
 
 
-def _sent_to(table: bytes, port: int) -> EndpointSet:
-    """The table is spelt as a binary number, which spares a loop over every endpoint for every link."""
+def _by_bit(table: bytes) -> list[tuple[EndpointSet, EndpointSet]]:
+    """For each bit of a port's number, the endpoints whose port has a 0 there, and those with a 1.
+
+    The table is spelt as a binary number, which spares a loop over every endpoint for every link.
+    """
+    everyone = all_but(len(table), ())
+    ones = (int(table.translate(digits)[::-1], 2) for digits in _DIGITS_OF_BIT)
+    return [(everyone ^ endpoints, endpoints) for endpoints in ones]
+
+
+def _sent_to(bits: list[tuple[EndpointSet, EndpointSet]], port: int) -> EndpointSet:
     if port >= NO_ROUTE:
         return 0
-    digit_of_port = bytearray(b"0" * 256)
-    digit_of_port[port] = ord("1")
-    return int(table.translate(digit_of_port)[::-1], 2)
+    return reduce(and_, (sets[port >> bit & 1] for bit, sets in enumerate(bits)))
