@@ -179,7 +179,8 @@ class AgentProber:
             gpu = min(near or gpus, key=load.__getitem__, default=None)
             load.update(() if gpu is None else (gpu,))
             rate = 0.0 if port.software or not port.active else rates.get(port.adapter, 0.0)
-            end = Endpoint(host, port.adapter, rate, int(port.guid or "0", 16), interface=port.netdev)
+            guid = int(port.guid or "0", 16)
+            end = Endpoint(host, port.adapter, rate, guid, interface=port.netdev, model=port.model)
             self._stations[end] = _Station(host, port, gpu)
 
     def _socket_interface(self, host: str) -> str:

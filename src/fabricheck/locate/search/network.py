@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from fabricheck.fabric.graph import Adapter, Cable, Fabric, format_guid, rate_gbit_s
 from fabricheck.locate.evidence import Part, PartKind
-from fabricheck.locate.search.rates import expected_rates
+from fabricheck.locate.search.rates import expected_rates, within_their_models
 from fabricheck.model.wording import natural
 
 EndpointId = int  # a position in `Network.endpoints`
@@ -57,6 +57,7 @@ class Endpoint(NamedTuple):
     seat: Adapter | None = None  # its place in the fabric
     service: bool = False  # of a login, storage or management host
     interface: str = ""  # on Ethernet
+    model: str = ""  # of the adapter, where its host was surveyed
 
     @property
     def name(self) -> str:
@@ -138,7 +139,8 @@ class Network:
         kinds = [
             (len(self.leaving[host]), rail) for host, rail in zip(self.host_of, self.rail_of, strict=True)
         ]
-        adapters = expected_rates([end.gbit_s for end in self.endpoints], kinds)
+        reported, models = [end.gbit_s for end in self.endpoints], [end.model for end in self.endpoints]
+        adapters = within_their_models(expected_rates(reported, kinds), reported, models)
         tiers = [sum(self.switch[end] in self.members for end in (cable.a, cable.b)) for cable in self.cables]
         cables = expected_rates([rate_gbit_s(cable.rate) for cable in self.cables], tiers)
         if fastest := max(adapters, default=0.0):

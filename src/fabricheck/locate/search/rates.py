@@ -28,3 +28,14 @@ def expected_rates(rates: Sequence[float], kinds: Sequence[Hashable]) -> list[fl
         is_generation = counts[kind][rate] >= max(_LEAST_WIRES, _LEAST_SHARE * counts[kind].total())
         expected.append(rate if is_generation else usual_rate.get(kind, 0.0))
     return expected
+
+
+def within_their_models(
+    expected: Sequence[float], reported: Sequence[float], models: Sequence[str]
+) -> list[float]:
+    """No adapter is held to more than the fastest of its own model reports, however rare that model is."""
+    fastest: dict[str, float] = {}
+    for rate, model in zip(reported, models, strict=True):
+        if rate and model:
+            fastest[model] = max(rate, fastest.get(model, 0.0))
+    return [min(rate, fastest.get(model, rate)) for rate, model in zip(expected, models, strict=True)]
