@@ -27,6 +27,7 @@ _EVEN_SHARE = 0.9  # of the flows run like the rest of one of their lanes; under
 _LEAST_OF_A_CABLE = 0.3  # a pool must lack this much of one cable's rate...
 _LEAST_LACK: Loss = 0.01  # ...and this much of its own, since healthy leaves are not quite alike
 _TIMES_THE_SPREAD = 4  # and so many times what the other pools differ by; half as much earns more rounds
+_TIMES_THE_ERROR = 2  # idle lanes differ by noise alone, and so by less than this
 _MEDIAN_ERROR = 1.25  # the standard error of a median, over that of a mean
 _LEAST_NOISE = 0.005  # steadier readings still differ from leaf to leaf
 _WORTH_A_ROUND: Proof = 3  # 2.5 standard errors, in both directions
@@ -122,8 +123,22 @@ class Capacity:
                 del excess[reading]
             lacks.update((other, self._lack(other, excess)) for other in crossed if other in lacks)
             self.is_loaded = len(self.shortfalls) > most
-        if self.is_loaded:
+        if self.is_loaded or self._are_uneven(lacks, excess):
             self.shortfalls = []
+
+    def _are_uneven(self, lacks: dict[Pool, Loss], excess: dict[ReadingId, Loss]) -> bool:
+        """Whether the other pools differ too, from each other or from round to round, as under a light load.
+
+        A few pools may happen to be alike, but not in each of their rounds as well.
+        """
+        lanes = (lane for pool in lacks for lane in _lanes(pool))
+        flows = ((lane, one) for lane in lanes for one in self._flows[lane] if one in excess)
+        fillings = grouped(((lane, self._log.round_of[one]), excess[one]) for lane, one in flows)
+        levels = [own for own in fillings.values() if len(own) >= _LEAST_CABLES]
+        if not self.shortfalls or not levels:
+            return False
+        _, spread = centre_and_spread([median(own) for own in levels])
+        return spread > max(_TIMES_THE_ERROR * self._error(median(map(len, levels))), _LEAST_LACK)
 
     def _beyond_their_leaves(self, spoilt: AbstractSet[ReadingId]) -> dict[ReadingId, Loss]:
         """Each flow's loss beyond that of the probes within the slower of its two leaves."""
@@ -144,8 +159,11 @@ class Capacity:
         return (better + worse) / 2 if 2 * better > worse else better
 
     def _proof(self, lack: Loss, flows_each_way: float) -> Proof:
-        error = _MEDIAN_ERROR * max(self._scale.noise, _LEAST_NOISE) / math.sqrt(flows_each_way)
-        return (lack / error) ** 2 / 2
+        return (lack / self._error(flows_each_way)) ** 2 / 2
+
+    def _error(self, flows: float) -> Loss:
+        """Of the median of so many."""
+        return _MEDIAN_ERROR * max(self._scale.noise, _LEAST_NOISE) / math.sqrt(flows)
 
 
 def _lanes(pool: Pool) -> tuple[Lane, Lane]:

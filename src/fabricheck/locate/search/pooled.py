@@ -31,6 +31,7 @@ from fabricheck.locate.search.scale import FAILED
 
 _NEARLY_ALL = 0.98  # of the flows through a fault; no one good reading rules it out
 _SHALLOW_ONE_IN = 5  # flows that meet on a bad cable are slower still, and may be most of its readings
+_DEPTHS = 10  # that noise can tell apart; the one that fits best is chosen, so each has its share of the odds
 _ODDS_AGAINST_ONE_MORE = 3  # fault, where there is one already
 _MOST_FAULTS = 64  # more are other jobs' traffic, and not worth the time
 _WORTH_MORE_FLOWS: Proof = 1.5  # a single one-off in a little-used pool stays below this
@@ -136,7 +137,8 @@ class _Search:
             if_sometimes(share, chance, len(bad), len(good)) for share in (one_in_n, *BAD_SHARES, _NEARLY_ALL)
         ]
         stories = [_if_fixed_routes(one_in_n, chance, self._by_pair(bad), self._by_pair(good)), *any_pairs]
-        return _Fit(pool, bad, either((1 / len(stories), proof) for proof in stories))
+        choices = len(stories) * (1 if depth == FAILED else _DEPTHS)
+        return _Fit(pool, bad, either((1 / choices, proof) for proof in stories))
 
     def _by_pair(self, readings: list[ReadingId]) -> Counter[tuple[EndpointId, EndpointId]]:
         return Counter(self.log.probes[reading].pair for reading in readings)
