@@ -30,6 +30,7 @@ from fabricheck.locate.search.scale import (
 
 _LEVEL_STEP = 0.3  # levels within a step count as equal, so that noise does not decide between candidates
 _BEYOND_THE_BEST = 1.5  # deviations
+_TWO_GROUPS = 2  # readings that spread so many times wider than their repeats are of more than one fault
 
 
 @dataclass(eq=False)
@@ -181,12 +182,24 @@ class Explanation:
         measured = [loss for loss in losses if loss != FAILED]
         if not measured or hypothesis.level < self.scale.floor:
             hypothesis.centre, spread = hypothesis.level, 0.0
-        elif (noise := repeat_noise(self.log, self.scale.losses, support)) is None or noise > self.scale.slow:
-            hypothesis.centre, spread = centre_and_spread(measured)  # an erratic fault, for all we know
         else:
-            hypothesis.centre, spread = best_cluster(measured, noise)
+            noise = repeat_noise(self.log, self.scale.losses, support)
+            hypothesis.centre, spread = self._usual_loss(measured, hypothesis.level, noise)
         hypothesis.margin = max(self.scale.slow, DEVIATIONS * spread)
         hypothesis.support = support
+
+    def _usual_loss(self, losses: list[Loss], level: Loss, repeats: float | None) -> tuple[Loss, float]:
+        """The centre and spread of a fault's readings, without those of a worse fault behind it.
+
+        `repeats` is the noise between readings of the same pair, where there are enough.
+        """
+        if repeats is None or repeats > self.scale.slow:  # an erratic fault, for all we know
+            centre, spread = centre_and_spread(losses)
+            is_mostly_another = centre - level > max(self.scale.slow, DEVIATIONS * spread)
+            return best_cluster(losses, self.scale.noise) if is_mostly_another else (centre, spread)
+        centre, spread = best_cluster(losses, repeats)
+        noise = max(repeats, self.scale.noise)
+        return (level, noise) if spread > _TWO_GROUPS * noise else (centre, spread)
 
     def _prune(self, chosen: list[Hypothesis]) -> list[Hypothesis]:
         """An early choice may be left with nothing of its own to explain."""
