@@ -27,6 +27,7 @@ GapCause = Literal[
     "unnamed",
     "pooled",
     "busy",
+    "unsteady",
 ]
 Pattern = Literal[
     "repeated",  # bad every time, though both ends run well with others

@@ -20,7 +20,8 @@ UNCONFIRMED = declare(
 _NOT_COVERED = declare(
     "locate.not-covered",
     ["skip", "unknown"],
-    "Parts that were not tested, and why; `unknown` if the rounds ran out or a host had no partner",
+    "Parts that were not tested or cleared, and why; `unknown` if the rounds ran out "
+    "or a host had no partner",
 )
 _PORT_ERRORS = declare(
     "locate.port-errors", ["warn"], "A cable or adapter that the probes did not blame counts errors"
@@ -42,6 +43,10 @@ _GAPS = {
     "out-of-rounds": ("the search ended before it reached them", "Raise --max-rounds."),
     "pooled": ("flows choose among them unseen", "Give the output of ibqueryerrors to --topology."),
     "busy": ("other traffic could hide a fault of theirs", "Run this again when the fabric is quiet."),
+    "unsteady": (
+        "they had too many bad readings to pass, and too few to be blamed",
+        "Run this again, on a quiet fabric and with --topology.",
+    ),
     "unnamed": ("the topology does not say whose they are", "Set their node descriptions."),
 }
 
@@ -80,7 +85,8 @@ def _gap(gap: Gap) -> Finding:
     why, fix = _GAPS[gap.cause]
     hosts = [part.name for part in gap.parts if part.kind == "host"]
     names = compress(hosts) if len(hosts) == len(gap.parts) else listing(map(label, gap.parts), 4)
-    subject, message = census(gap.parts), f"not tested, because {why}: {names}"
+    lacks = "not cleared" if gap.cause == "unsteady" else "not tested"
+    subject, message = census(gap.parts), f"{lacks}, because {why}: {names}"
     if gap.cause == "out-of-rounds" or (gap.cause == "no-partner" and hosts):
         return _NOT_COVERED.unknown(subject, message, fix)
     return _NOT_COVERED.skip(subject, message, fix)

@@ -9,9 +9,10 @@ from functools import cached_property
 from fabricheck.locate.search import traffic
 from fabricheck.locate.search.atlas import Atlas
 from fabricheck.locate.search.capacity import Capacity, Shortfall
+from fabricheck.locate.search.doubts import Doubts, find_doubts
 from fabricheck.locate.search.explanation import Explanation, Hypothesis
 from fabricheck.locate.search.intermittent import Flapper, Intermittence
-from fabricheck.locate.search.model import WORTH_MORE_ROUNDS, bar
+from fabricheck.locate.search.model import MOST_ROUNDS, WORTH_MORE_ROUNDS, bar
 from fabricheck.locate.search.network import Element, is_sending
 from fabricheck.locate.search.pooled import find_pool_faults
 from fabricheck.locate.search.probes import Log, Probe, ReadingId
@@ -74,12 +75,28 @@ class Assessment:
         )
         self._located = {pool for fault in self.pool_faults if fault.confirmed for pool in fault.pools}
 
-    @property
+    @cached_property
     def masked(self) -> set[Element]:
-        """With no topology: parts that were bad far too often, but only where other traffic may have been."""
+        """With no topology: parts that were bad far too often, but only where other traffic may have been.
+
+        If the fabric is crowded too, some healthy adapters never find a partner with a quiet path.
+        """
         if self.network.fabric or not self.busy:
             return set()
-        return {one.part for one in self.flappers if not one.likely and one.proof >= bar(self.network.size)}
+        parts = {one.part for one in self.flappers if not one.likely and one.proof >= bar(self.network.size)}
+        if self.crowded and self.log.rounds >= MOST_ROUNDS:
+            slow = (fault for fault in self.faults if not fault.confirmed and fault.level != FAILED)
+            parts.update(rival.part for fault in slow for rival in fault.with_rivals)
+        return parts
+
+    @cached_property
+    def doubts(self) -> Doubts:
+        if self.quick or self.scale.is_coarse:
+            return Doubts({}, self.log.rounds)
+        located = (one for pool in self._located for one in self.log.across[pool])
+        return find_doubts(
+            self.explanation, self.flappers, {*self._void, *located}, busy=self.busy, crowded=self.crowded
+        )
 
     @cached_property
     def capacity(self) -> Capacity:
@@ -110,15 +127,20 @@ class Assessment:
         )
 
     @property
+    def has_a_lasting_suspect(self) -> bool:
+        return any(not fault.confirmed for fault in self.faults)
+
+    @property
     def has_a_suspect(self) -> bool:
         """Whether some part is neither proven bad nor cleared."""
         return (
-            any(not fault.confirmed for fault in self.faults)
+            self.has_a_lasting_suspect
             or any(
                 one.promise > WORTH_MORE_ROUNDS and (one.rivals or not one.confirmed) for one in self.flappers
             )
             or any(fault.likely and not fault.confirmed for fault in self.pool_faults)
             or any(len(pair.conclusive) > 1 and not pair.confirmed for pair in self.strays.pairs)
+            or bool(self.doubts.to_clear)
         )
 
     def is_located(self, probe: Probe) -> bool:

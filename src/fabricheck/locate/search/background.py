@@ -44,6 +44,7 @@ class Background:
         """`spoilt` readings have a known cause. With a fabric that is `seen`, blind ones may have one too."""
         self._log, self._losses, self._spoilt, self._seen = log, scale.losses, spoilt, seen
         self._least_loss = scale.slow
+        self._fullest = max(map(len, log.in_round.values()), default=0)  # the flows of that round
         self._totals: Counter[Setting] = Counter()
         self._slow: dict[Setting, list[Loss]] = defaultdict(list)
         for number, readings in log.in_round.items():
@@ -89,7 +90,10 @@ class Background:
                 others[setting] = Tally(max(bad - own_bad[setting], 0), total - own[setting])
             overall = _cautious_chance(others.values())
             for setting in settings & others.keys():
-                usual = overall if self._seen else min(overall, self._as_crowded(setting, others))
+                is_thin = (
+                    not self._seen and _AS_CROWDED * len(self._log.in_round[setting.round]) < self._fullest
+                )
+                usual = min(overall, self._as_crowded(setting, others)) if is_thin else overall
                 bad, total = others[setting]
                 chances[setting] = max(usual, (bad + _PRIOR_PER_ROUND * usual) / (total + _PRIOR_PER_ROUND))
         return chances

@@ -66,7 +66,9 @@ class Conclusion:
                 if part not in named
             ),
             cleared=coverage.cleared,
-            safe_hosts=self._safe_hosts(named | state.masked) if self._has_a_standard(criteria) else (),
+            safe_hosts=self._safe_hosts(named | state.masked | state.doubts.uncleared)
+            if self._has_a_standard(criteria)
+            else (),
             typical_gb_s=scale.typical_gb_s,
             line_rates=tuple(sorted((rate / 8, share) for rate, share in scale.efficiency.items())),
             noise=scale.noise,
@@ -91,7 +93,7 @@ class Conclusion:
         yield from map(sending, state.planes.at_odds())
         for fault in state.faults:
             if not fault.confirmed:
-                yield from (rival.part for rival in fault.with_rivals)
+                yield from (rival.part for rival in fault.with_rivals if rival.part not in state.masked)
         for flapper in state.flappers:
             often = len({self.log.round_of[reading] for reading in flapper.bad}) >= LEAST_ROUNDS
             suspect = flapper.likely or (

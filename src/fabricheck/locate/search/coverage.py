@@ -26,6 +26,7 @@ class Coverage:
         """`named` parts are neither sound nor gaps."""
         self.state, self._routing, self._unfinished = state, routing, unfinished
         self.network, self.log = network, _ = state.network, state.log
+        self._uncleared = {self._as_listed(part) for part in state.masked | state.doubts.uncleared}
         sound, in_reach = self._sound_parts(), self._in_reach()
         self._cleared: list[Element] = []
         missed: dict[GapCause, list[Part]] = {}
@@ -54,6 +55,12 @@ class Coverage:
         least = {kind: sorted(own)[len(own) // _LEAST_WATCHED_ONE_IN] for kind, own in rounds.items()}
         return {kind: max(1 - _MISS_CHANCE ** (1 / n), min(BAD_SHARES)) for kind, n in least.items() if n}
 
+    def _as_listed(self, part: Element) -> Element:
+        """A host that is probed as a whole stands for its adapter."""
+        network = self.network
+        is_whole = network.is_adapter(part) and not network.endpoints[endpoint_of(part)].device
+        return network.owner(part) if is_whole else part
+
     def _sound_parts(self) -> set[Element]:
         state, network, log = self.state, self.network, self.log
         if not state.scale.typical_gb_s:
@@ -67,7 +74,7 @@ class Coverage:
         for pool, readings in log.across.items():  # a blind probe proves a part that it cannot avoid
             if len(pool.parts) == 1 and self._ran_well(readings):
                 elements.update(pool.parts)
-        sound = set(map(network.part_of, elements)) - state.masked
+        sound = set(map(network.part_of, elements)) - self._uncleared
         if state.busy:  # it may as well be slow by itself, now and then
             bad = (*state.loaded, *(one for one in state.explanation.slow if not log.speeds[one]))
             crossed = {element for reading in bad for element in log.probes[reading].path}
@@ -99,6 +106,8 @@ class Coverage:
             and part not in network.members
         ):
             return "pooled"
+        if part in self._uncleared:
+            return "unsteady"
         if not state.loaded.isdisjoint(readings) or (state.busy and self._ran_well(readings)):
             return "busy"
         if readings := state.explanation.readings_of(links):

@@ -12,11 +12,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from collections.abc import Set as AbstractSet
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from fabricheck.locate.search.background import Background
 from fabricheck.locate.search.explanation import Explanation
 from fabricheck.locate.search.model import (
     BAD_SHARES,
+    IN_DOUBT,
     LEAST_ROUNDS,
     MOST_READINGS,
     ONE_WAY_ODDS,
@@ -29,11 +31,12 @@ from fabricheck.locate.search.model import (
     either,
     if_sometimes,
 )
-from fabricheck.locate.search.network import Element
+from fabricheck.locate.search.network import Element, endpoint_of
 from fabricheck.locate.search.pathfinder import either_side
 from fabricheck.locate.search.probes import Log, ReadingId
 from fabricheck.locate.search.scale import FAILED, Scale
 from fabricheck.locate.search.sharing import is_an_even_split, may_have_shared
+from fabricheck.locate.search.steadiness import Steadiness
 from fabricheck.model.grouping import grouped
 
 _LEAST_BAD_SHARE = 0.04  # of a part's readings: with fewer, no story beats chance
@@ -65,7 +68,7 @@ class Intermittence:
         self.network, self.log, self.scale = explanation.network, explanation.log, explanation.scale
         self._least_loss = FAILED if crowded and busy else self.scale.clearly_bad
         behind = {one for fault in explanation.hypotheses if fault.confirmed for one in fault.readings}
-        spoilt = behind | explanation.excused
+        self._spoilt = spoilt = behind | explanation.excused
         self._background = Background(self.log, self.scale, spoilt, seen=bool(self.network.fabric))
         self._left_out = spoilt.union(filter(self._is_the_paths, explanation.slow), *self.log.across.values())
         self._leads = self._bad_both_ways(spoilt)
@@ -190,14 +193,28 @@ class Intermittence:
             return []
         own = network.owner(flapper.part) if network.is_adapter(flapper.part) else flapper.part
         with_host: dict[Element, list[ReadingId]] = defaultdict(list)
-        for reading in flapper.readings:
+        for reading in self._with_sound_partners(flapper):
             hosts = [network.host_of[end] for end in probes[reading].pair]
             with_host[hosts[hosts[0] == own]].append(reading)
         if self._crowded:
             partners = sorted(with_host, key=lambda host: -len(with_host[host]))[:_PARTNERS]
         else:
             partners = either_side(sorted(with_host, key=lambda host: abs(host - own)), own)
-        return [with_host[host] for host in partners]
+        return [with_host[host] for host in partners] or [[]]
+
+    def _with_sound_partners(self, flapper: Flapper) -> list[ReadingId]:
+        """A loaded cable on one side and a bad neighbour on the other would frame an adapter."""
+        if not self._busy or self._crowded or not self.network.is_adapter(flapper.part):
+            return flapper.readings
+        end, probes = endpoint_of(flapper.part), self.log.probes
+        partners = {other for reading in flapper.readings for other in probes[reading].pair} - {end}
+        doubted = {other for other in partners if self._steadiness.doubt(other, but=end) > IN_DOUBT}
+        sound = [reading for reading in flapper.readings if doubted.isdisjoint(probes[reading].pair)]
+        return sound if len(partners - doubted) >= _PARTNERS else []
+
+    @cached_property
+    def _steadiness(self) -> Steadiness:
+        return Steadiness(self.explanation, self._spoilt)
 
     def _shows_the_fault(self, flapper: Flapper, readings: list[ReadingId]) -> bool:
         """On a busy fabric two one-offs would frame an adapter whose other neighbour is on another leaf."""
@@ -277,7 +294,8 @@ def _stories(rounds: list[list[_Trial]], *, has_directions: bool) -> list[tuple[
 
 
 def _if_probe_by_probe(share: float, trials: list[_Trial]) -> Proof:
-    return sum(if_sometimes(share, trial.chance, trial.bad, not trial.bad) for trial in trials)
+    bad = [if_sometimes(share, trial.chance, 1, 0) for trial in trials if trial.bad]
+    return sum(bad) + (len(trials) - len(bad)) * math.log(1 - share)
 
 
 def _if_round_by_round(share: float, trials: list[_Trial]) -> Proof:

@@ -98,7 +98,8 @@ class Locator:
     def _last_round(self) -> int:
         if self._max_rounds:
             return self._max_rounds
-        return MOST_ROUNDS if self._state.has_a_suspect and not self.quick else USUAL_ROUNDS
+        is_late = self.log.rounds >= USUAL_ROUNDS and not self.quick
+        return MOST_ROUNDS if is_late and self._state.has_a_suspect else USUAL_ROUNDS
 
     def _assess(self, *, busy: bool) -> None:
         self._state = Assessment(self.atlas, self.log, self.least_slowdown, quick=self.quick, busy=busy)

@@ -17,6 +17,9 @@ A bad reading has one of four causes:
 The *proof* of a fault is the logarithm of how much likelier the readings are with it than with chance alone.
 A healthy part reaches a proof of x with a probability of at most exp(-x), however long it is retested. So a
 bar of log(parts / FALSE_BLAME) keeps the chance of framing any part in a run below FALSE_BLAME.
+
+Escaping blame does not make a part sound. One that had bad readings is retested until they are likelier
+without a fault than with one, and it is not cleared unless they are (`doubts.py`).
 """
 
 from __future__ import annotations
@@ -45,14 +48,17 @@ BAD_SHARES = (0.3, 0.6)
 # within the limit would be blamed for its worse readings.
 CLEARLY_BAD = 1.5
 
-# A part is retested while its proof is above the first of these, and after the usual rounds the second.
-WORTH_A_RETEST: Proof = -2.5
-WORTH_MORE_ROUNDS: Proof = 1.5
+# What a part's proof earns it.
+WORTH_A_RETEST: Proof = -2.5  # within the usual rounds
+_WORTH_CLEARING: Proof = -1  # retests after them; a fault that is near the limit may have had a quiet spell
+IN_DOUBT: Proof = 0  # a fault fits its readings better than chance does, so it is not called sound
+WORTH_MORE_ROUNDS: Proof = 1.5  # it is a suspect, which other probes avoid
 _MORE_EACH_ROUND: Proof = 0.15  # a fault gains several times this in a round; a hovering suspect does not
 
 # The rounds of a search.
 USUAL_ROUNDS = 16  # it goes on after these only for a suspect
 MOST_ROUNDS = 48  # a part that is bad in 30% of its rounds is proven by then, 19 times in 20
+_CLEARING_ROUNDS = 24  # after these, only a part that is in doubt is worth clearing
 WATCHED_ROUNDS = 14  # such a part shows in one of these, 99 times in 100
 
 SMALL_CLUSTER = 8  # hosts: so few mostly share a switch, and cannot crowd it
@@ -66,6 +72,11 @@ def bar(candidates: int) -> Proof:
 def worth_another_round(rounds: int) -> Proof:
     """The proof that keeps a suspect under test after so many rounds."""
     return WORTH_MORE_ROUNDS + _MORE_EACH_ROUND * max(rounds - USUAL_ROUNDS, 0)
+
+
+def worth_clearing(rounds: int) -> Proof:
+    """The doubt that keeps a part under test after so many rounds."""
+    return _WORTH_CLEARING if rounds < _CLEARING_ROUNDS else IN_DOUBT
 
 
 def either(stories: Iterable[tuple[float, Proof]]) -> Proof:

@@ -27,12 +27,13 @@ from fabricheck.locate.search.screening import (
     screening,
 )
 from fabricheck.locate.search.tables import stage_collisions
-from fabricheck.locate.search.traffic import thin_flows
+from fabricheck.locate.search.traffic import quiet_flows, thin_flows
 from fabricheck.locate.search.watch import Watch
 
 TABLES_ROUND = 3  # the round that tests whether flows follow the tables; the second has no room to spare
 _RAILS_ROUND = 4  # and the one that tests whether rails reach each other, if no probe has shown it by then
 _QUIET_ROUND = 3
+_QUIET_EVERY = 3  # of the rounds on a crowded fabric, or suspects would fill them all and hide other jobs
 _ACROSS_ROUND = 3
 _ADAPTERS_TO_CROWD = 32  # with fewer, a round of controls alone is not thin
 _LAST_FOR_DETAIL = 4  # work that only adds detail may start a round up to this; after that it rides along
@@ -81,7 +82,8 @@ class Planner:
             if round_.probes:
                 return round_.probes
         if state.crowded:
-            round_.most_probes = thin_flows(self.network) - _LEAST_CONTROLS
+            is_quiet = not state.busy and round_.number % _QUIET_EVERY == 0 and state.has_a_lasting_suspect
+            round_.most_probes = (quiet_flows if is_quiet else thin_flows)(self.network) - _LEAST_CONTROLS
         self._test_the_fabric()
         self._separate_and_confirm(Pathfinder(round_, self.log, self.suspects, self.explanation.cleared))
         pairs = screening(state, round_, self._is_usable)
@@ -124,6 +126,7 @@ class Planner:
         self.needed |= watch.follow_pools()
         # Where flows get in each other's way, suspects get quiet rounds, or at least every other one.
         if not self.state.crowded or not (retesting or (self.needed and self.round.number % 2)):
+            self.needed |= watch.clear_doubts()
             self.needed |= watch.sweep()
 
     def _wires_first(self, hypotheses: Iterable[Hypothesis]) -> list[Hypothesis]:
@@ -153,11 +156,12 @@ class Planner:
                 self._separate(finder, fault.with_rivals)
         for link in self._links(fault for fault in faults if not fault.confirmed):
             self.needed |= finder.place(link, clean=False)
-        if not self.state.quick and not self.state.crowded:
+        if not self.state.crowded:
+            # A fault in one direction has the fewest readings, so it rides along even in a quick search.
             young = (
                 one for one in faults if len({self.log.round_of[r] for r in one.support}) < _ROUNDS_TO_LAST
             )
-            for link in self._links(young):
+            for link in self._links(one for one in young if one.one_way or not self.state.quick):
                 finder.place(link, clean=True, roaming=roaming)
         floor = self.state.scale.floor
         slight = [one for one in self.explanation.hypotheses if one.excess < floor and not one.confirmed]
@@ -230,9 +234,12 @@ class Planner:
         self.round.most_probes += _LEAST_CONTROLS
         idle = self.explanation.cleared - self.round.busy - self.suspects.keys()
         wanted = len(self.round.probes) + max(_LEAST_CONTROLS, len(self.round.probes) // _PROBES_PER_CONTROL)
-        for members in self.round.random.sample(self.atlas.neighbourhoods, len(self.atlas.neighbourhoods)):
+        groups = self.round.random.sample(self.atlas.neighbourhoods, len(self.atlas.neighbourhoods))
+        for done, members in enumerate(groups):
             if (room := wanted - len(self.round.probes)) <= 0:
                 return
+            if self.state.crowded:  # on one rail, they would get in the way of its suspects
+                room = math.ceil(room / (len(groups) - done))
             free = [member for member in members if sending(member) in idle and receiving(member) in idle]
             start = self.round.random.randrange(max(1, len(free) - room))
             self.round.pair_up(free[start : start + max(room, 2)])

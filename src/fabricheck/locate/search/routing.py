@@ -98,7 +98,7 @@ class Forwarding:
         """
         network = self.network
         shared = _Interned()
-        offered = {}
+        offered: dict[Link, EndpointSet] = {}
         for node, links in network.trunks.items():
             bits = _by_bit(self.tables[node])
             offered.update((link, shared[_sent_to(bits, network.port_of(link))]) for link in links)

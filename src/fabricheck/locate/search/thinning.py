@@ -7,7 +7,7 @@ flows than the fabric has shown that it can take.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from fabricheck.locate.search.assessment import Assessment
 from fabricheck.locate.search.atlas import RailKey
@@ -17,6 +17,9 @@ from fabricheck.locate.search.traffic import thin_flows
 
 _FLOWS_PER_GOOD = 4  # the next round has this many new flows for each that ran well in the last
 _MOST_TRIES = 10  # an adapter that has not run well by then is retested as a suspect
+_MOST_TRIES_IF_BUSY = 24  # thin rounds are then no quieter, and a good path is found only by trying many
+_GOOD_PER_BAD = 3  # a pair with fewer good readings than this looks like a fault, and clears nobody
+_PARTNERS_TO_CHOOSE_FROM = 64
 _LEAST_OPEN_SHARE = 0.5  # of a thin round's flows: fewer adapters can all be retested as suspects
 
 
@@ -27,7 +30,7 @@ def open_adapters(state: Assessment) -> list[EndpointId]:
         end
         for end in range(len(state.network.endpoints))
         if not cleared.issuperset((sending(end), receiving(end)))
-        and len(log.through.get(sending(end), ())) < _MOST_TRIES
+        and len(log.through.get(sending(end), ())) < (_MOST_TRIES_IF_BUSY if state.busy else _MOST_TRIES)
     ]
     return ends if len(ends) > _LEAST_OPEN_SHARE * thin_flows(state.network) else []
 
@@ -65,3 +68,29 @@ def keep_and_reshuffle(state: Assessment, round_: Round, ends: Sequence[Endpoint
     for members in rails.values():
         round_.random.shuffle(members)
         round_.pair_up(members)
+
+
+def stay_or_move_on(
+    state: Assessment, round_: Round, ends: Sequence[EndpointId], is_idle: Callable[[EndpointId], bool]
+) -> bool:
+    """Each of `ends` keeps a partner with which it mostly ran well, or else tries a new one."""
+    log, scale, first = state.log, state.scale, len(round_.probes)
+    round_.most_probes = len(state.network.endpoints)
+
+    def pair_with_first(end: EndpointId, partners: Sequence[EndpointId]) -> None:
+        for other in filter(is_idle, partners):
+            if is_idle(end) and round_.offer(end, other):
+                round_.offer(other, end)
+                return
+
+    leads: dict[EndpointId, Counter[EndpointId]] = {end: Counter() for end in ends}  # of good readings
+    for end, lead in leads.items():
+        for reading in log.readings_of((sending(end), receiving(end))):
+            src, dst = log.probes[reading].pair
+            lead[dst if src == end else src] += 1 if scale.losses[reading] <= scale.slow else -_GOOD_PER_BAD
+        pair_with_first(end, [other for other, own in lead.most_common() if own > 0])
+    for end in filter(is_idle, ends):
+        rail = state.atlas.rails[state.atlas.rail_key(end)]
+        others = round_.random.sample(rail, min(len(rail), _PARTNERS_TO_CHOOSE_FROM))
+        pair_with_first(end, sorted(others, key=lambda other: (other in leads[end], other not in leads)))
+    return len(round_.probes) > first

@@ -13,10 +13,11 @@ from collections.abc import Sequence
 from fabricheck.locate.search.background import Setting
 from fabricheck.locate.search.explanation import Explanation, Hypothesis
 from fabricheck.locate.search.intermittent import Flapper
-from fabricheck.locate.search.model import SMALL_CLUSTER
+from fabricheck.locate.search.model import LEAST_ROUNDS, SMALL_CLUSTER
 from fabricheck.locate.search.network import Element, EndpointId, Network
 from fabricheck.locate.search.pooled import PoolFault
 from fabricheck.locate.search.pools import Pool
+from fabricheck.locate.search.probes import ReadingId
 from fabricheck.locate.search.scale import FAILED, centre_and_spread
 from fabricheck.locate.search.sharing import is_an_even_split
 from fabricheck.locate.search.strays import Strays
@@ -61,18 +62,17 @@ def _most_faults(parts: int, small_share: float = _SMALL_FABRIC_SHARE) -> int:
     return max(1, math.floor(min(few, small_share * parts)))
 
 
-def _between_leaves(explanation: Explanation, part: Element) -> bool:
-    network = explanation.network
+def is_between_leaves(network: Network, part: Element) -> bool:
     return network.kind(part) in ("cable", "switch") and part not in network.members
 
 
 def core_faults(explanation: Explanation) -> list[Hypothesis]:
     """The lasting faults, proven or not, of cables and spines."""
-    return [fault for fault in explanation.faults if _between_leaves(explanation, fault.part)]
+    return [fault for fault in explanation.faults if is_between_leaves(explanation.network, fault.part)]
 
 
 def core_flappers(explanation: Explanation, flappers: Sequence[Flapper]) -> list[Flapper]:
-    return [one for one in flappers if _between_leaves(explanation, one.part)]
+    return [one for one in flappers if is_between_leaves(explanation.network, one.part)]
 
 
 def spoils_a_whole_leaf(explanation: Explanation, faults: Sequence[Hypothesis]) -> bool:
@@ -85,7 +85,7 @@ def spoils_a_whole_leaf(explanation: Explanation, faults: Sequence[Hypothesis]) 
 
 def cables_are_busy(explanation: Explanation, flappers: Sequence[Flapper], *, trains: bool = False) -> bool:
     """With routes: whether more probes over cables were slow than a few faults can explain."""
-    network, log, losses = explanation.network, explanation.log, explanation.scale.losses
+    network, log = explanation.network, explanation.log
     most = _most_faults(sum(cable in log.through for cable in network.cable_links) // 2)
     if trains:
         most = _most_faults(len(network.cables), _SMALL_FABRIC_SHARE_OF_TRAINS)
@@ -102,13 +102,23 @@ def cables_are_busy(explanation: Explanation, flappers: Sequence[Flapper], *, tr
     causes = [fault.readings for fault in slow] + [one.bad for one in core_flappers(explanation, flappers)]
     causes = sorted(causes, key=len, reverse=True)[: max(most, len(spines))]
     causes += [one.readings for one in explanation.hypotheses if one not in slow]
-    causes += [one.bad for one in flappers if one.likely and not _between_leaves(explanation, one.part)]
+    causes += [one.bad for one in flappers if one.likely and not is_between_leaves(network, one.part)]
     explained = explanation.excused.union(*causes)
     routed = [one for one, probe in enumerate(log.probes) if probe.is_routed and one not in explained]
-    bad = sum(explanation.scale.clearly_bad < losses[reading] < FAILED for reading in routed)
-    expected = len(routed) * _TIMES_LOCAL * explanation.background.overall(explanation.scale.clearly_bad)
+    return _are_too_often_slow(explanation, routed)
+
+
+def _are_too_often_slow(explanation: Explanation, readings: Sequence[ReadingId]) -> bool:
+    """Traffic lasts and a burst of one-offs does not, so of several rounds the worst is left out."""
+    scale, round_of = explanation.scale, explanation.log.round_of
+    total = Counter(round_of[one] for one in readings)
+    slow = Counter(round_of[one] for one in readings if scale.clearly_bad < scale.losses[one] < FAILED)
+    if len(total) >= LEAST_ROUNDS:
+        for worst, _ in slow.most_common(1):
+            del total[worst], slow[worst]
+    expected = total.total() * _TIMES_LOCAL * explanation.background.overall(scale.clearly_bad)
     excess = max(_LEAST_EXCESS, _DEVIATIONS * math.sqrt(expected))
-    return bad > _LEAST_BUSY_SHARE * len(routed) and bad > expected + excess
+    return slow.total() > max(_LEAST_BUSY_SHARE * total.total(), expected + excess)
 
 
 def pools_are_busy(explanation: Explanation, faults: Sequence[PoolFault]) -> bool:
@@ -153,6 +163,11 @@ def thin_flows(network: Network) -> int:
     return max(_THIN_FLOWS, len(network.endpoints) // _THIN_ONE_IN)
 
 
+def quiet_flows(network: Network) -> int:
+    """So few flows seldom meet, so that if they are slow, the traffic is not ours."""
+    return max(_QUIET_FLOWS, len(network.endpoints) // _QUIET_ONE_IN)
+
+
 def is_crowded(explanation: Explanation) -> bool:
     """With no topology: whether the first pairs were often slow, though their adapters can run well."""
     log, cleared, scale = explanation.log, explanation.cleared, explanation.scale
@@ -185,7 +200,7 @@ def paths_are_busy(
         never_well = (pair for pair in strays.pairs if pair.loss != FAILED and len(pair.readings) > 1)
         often.update(frozenset(pair.probe.pair) for pair in never_well)
         return len(often) >= max(_LEAST_BUSY_PAIRS, _BUSY_PAIRS_SHARE * len(explanation.network.endpoints))
-    few = max(_QUIET_FLOWS, len(explanation.network.endpoints) / _QUIET_ONE_IN)
+    few = quiet_flows(explanation.network)
     quiet = [number for number, readings in log.in_round.items() if len(readings) <= few and number > 1]
     tallies = [explanation.background.tally(Setting(False, number)) for number in quiet]
     bad, total = sum(tally.bad for tally in tallies), sum(tally.total for tally in tallies)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice
 
 from fabricheck.locate.search import thinning
@@ -34,7 +34,7 @@ from fabricheck.locate.search.screening import UPLINKS_PER_FLOW, rings_of_leaves
 _SMALL_CLUSTER_ROUNDS = 8
 
 _LAG = 2  # a few parts that are short of so many readings are not worth another round
-_LEAST_CABLE_READINGS = 6  # each way; a leaf with few hosts cannot cross all its uplinks in a round
+_LEAST_CABLE_READINGS = 6  # each way, in a small cluster, whose leaves cannot cross all uplinks in a round
 _LAST_BETWEEN_LEAVES = 10  # the round; flows over unknown cables do not watch their adapters
 _LAST_ON_BUSY_CABLES = 5  # the round; after it, adapters are watched where other traffic cannot reach
 _ROUNDS_TO_SEPARATE = 8  # suspects that were bad together so often will stay so
@@ -62,17 +62,29 @@ class Watch:
         if self.state.crowded:
             self.round.random.shuffle(flappers)
             del flappers[1 + len(self.network.endpoints) // _CROWDED_ONE_IN :]
+        flappers.sort(key=lambda one: not self.network.is_link(one.part))
+        return self._retest(part for flapper in flappers for part in self._parts(flapper))
+
+    def clear_doubts(self) -> bool:
+        """Once the watch is over, more rounds for the parts that their bad readings keep from passing."""
+        if self.round.number <= self._rounds or not (parts := self.state.doubts.to_clear):
+            return False
+        if self.state.crowded:
+            ends = [end for end in map(endpoint_of, parts) if self._is_clear(end)]
+            return thinning.stay_or_move_on(self.state, self.round, ends, self._is_idle)
+        return self._retest(parts)
+
+    def _retest(self, parts: Iterable[Element]) -> bool:
         finder = Pathfinder(self.round, self.log, self.suspects, self.state.explanation.cleared)
         retested = False
-        for flapper in sorted(flappers, key=lambda one: not self.network.is_link(one.part)):
-            for part in self._parts(flapper):
-                links = links_to_test(self.round, part, self.network.elements_of(part))
-                for link in sorted(links, key=self.network.is_cable):  # a leaf is tested within itself first
-                    if not self.network.fabric:
-                        self._with_a_neighbour(endpoint_of(link))
-                    if not finder.place(link, clean=True):
-                        finder.place(link, clean=False)
-                    retested |= link in self.round.busy  # also by a probe that was planned earlier
+        for part in parts:
+            links = links_to_test(self.round, part, self.network.elements_of(part))
+            for link in sorted(links, key=self.network.is_cable):  # a leaf is tested within itself first
+                if not self.network.fabric:
+                    self._with_a_neighbour(endpoint_of(link))
+                if not finder.place(link, clean=True):
+                    finder.place(link, clean=False)
+                retested |= link in self.round.busy  # also by a probe that was planned earlier
         return retested
 
     def _parts(self, flapper: Flapper) -> list[Element]:
@@ -102,6 +114,11 @@ class Watch:
         tried = [other for other, _ in known.most_common()] if self.state.crowded else []
         others = dict.fromkeys([*tried, *islice(nearest_first(rail, end), PATIENCE)])
         sound = [other for other in others if other != end and self._is_clear(other)]
+        if (
+            self.state.busy and not self.state.crowded
+        ):  # of two neighbours in doubt, each needs another witness
+            doubted = self.state.doubts.uncleared
+            sound = [other for other in sound if sending(other) not in doubted] or sound
         partners = sound[:_NEIGHBOURS] if self.state.crowded else either_side(sound, end)
         for other in sorted(rotated(partners, self.round.number), key=bad.__getitem__):
             if self.round.is_free(end, other) and self.round.is_free(other, end):
@@ -142,12 +159,11 @@ class Watch:
         added = self.round.probes[first:]
         if number <= self._rounds:
             return bool(added)
+        for_a_cable = WATCHED_ROUNDS if self._rounds == WATCHED_ROUNDS else _LEAST_CABLE_READINGS
         for probe in added:
             if not probe.pools and any(watched[link] < self._rounds - _LAG for link in probe.adapter_links):
                 return True
-            if any(
-                watched[link] < _LEAST_CABLE_READINGS for link in probe.path if self.network.is_cable(link)
-            ):
+            if any(watched[link] < for_a_cable for link in probe.path if self.network.is_cable(link)):
                 return True
         return False
 
@@ -183,7 +199,9 @@ class Watch:
                     self.round.offer(src, dst, crowded=True)
 
     def _is_due(self, link: Link) -> bool:
-        return self.round.number <= self._rounds or self.state.watched[link] < self._rounds - 1
+        # The first rounds crossed no cables, so those use the last ones to catch up.
+        enough = self._rounds if self.network.is_cable(link) else self._rounds - 1
+        return self.round.number <= self._rounds or self.state.watched[link] < enough
 
     def _is_idle(self, end: EndpointId) -> bool:
         busy = self.round.busy
