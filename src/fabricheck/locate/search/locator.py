@@ -10,9 +10,9 @@ from fabricheck.locate.search.assessment import Assessment
 from fabricheck.locate.search.atlas import Atlas
 from fabricheck.locate.search.conclusion import Conclusion
 from fabricheck.locate.search.model import LEAST_ROUNDS, MOST_ROUNDS, USUAL_ROUNDS
-from fabricheck.locate.search.network import Element, Endpoint, receiving, sending
+from fabricheck.locate.search.network import Element, Endpoint
 from fabricheck.locate.search.planner import TABLES_ROUND, Planner, first_round
-from fabricheck.locate.search.probes import Log, Probe
+from fabricheck.locate.search.probes import Log
 from fabricheck.locate.search.tables import routing_shown
 from fabricheck.model.criteria import Criteria
 
@@ -21,7 +21,6 @@ Prober = Callable[[int, Sequence[Pair]], list[float | None]]  # round and pairs 
 
 LEAST_SLOWDOWN = 0.12  # healthy pairs differ by a few percent, and this is well clear of that
 
-_MOST_CHANCES = 5  # readings of one direction of a host
 _ROUNDS_TO_TRUST_BUSY = 4  # after these, a fabric that looked busy stays so
 _ROUNDS_FOR_DOUBTED_TABLES = 6  # enough for a lasting fault to show that it follows them
 
@@ -70,7 +69,7 @@ class Locator:
             if self._tables_mislead():
                 self._drop_tables()
         hopeless = self.log.rounds >= LEAST_ROUNDS and not any(self.log.speeds)
-        self._planned = [] if hopeless else Planner(self._state).next_round() or self._second_chances()
+        self._planned = [] if hopeless else Planner(self._state).next_round()
 
     def run(self, prober: Prober) -> None:
         while pairs := self.pairs:
@@ -82,18 +81,6 @@ class Locator:
         """What is known now. `port_errors` gives the error counters of the parts that have some."""
         conclusion = Conclusion(self._state, port_errors or {}, self._routing, unfinished=bool(self._planned))
         return conclusion.evidence(criteria or Criteria())
-
-    def _second_chances(self) -> list[Probe]:
-        """Over TCP, one fluke in a direction with no other reading would keep a host off the safe list."""
-        state, log = self._state, self.log
-        if not state.scale.is_coarse or any(fault.confirmed for fault in state.faults):
-            return []
-        ends = range(len(self.atlas.network.endpoints))
-        ways = (log.through.get(link, []) for end in ends for link in (sending(end), receiving(end)))
-        unlucky = [
-            way for way in ways if 0 < len(way) < _MOST_CHANCES and state.scale.best(way) > state.scale.floor
-        ]
-        return list(dict.fromkeys(log.probes[way[-1]] for way in unlucky))
 
     def _last_round(self) -> int:
         if self._max_rounds:

@@ -38,6 +38,7 @@ _ACROSS_ROUND = 3
 _ADAPTERS_TO_CROWD = 32  # with fewer, a round of controls alone is not thin
 _LAST_FOR_DETAIL = 4  # work that only adds detail may start a round up to this; after that it rides along
 _ROUNDS_TO_LAST = 5  # a proven fault is retested until it was bad so often, in case it only comes and goes
+_MOST_CHANCES = 5  # readings of one direction of a host, clear of the faults
 
 _LEAST_CONTROLS = 8  # healthy pairs in a round: enough to show that all of it was disturbed
 _PROBES_PER_CONTROL = 20
@@ -101,7 +102,7 @@ class Planner:
             self.needed = True
         elif not state.quick:
             self._watch()
-        if not self.needed:
+        if not self.needed and not self._give_second_chances():
             return []
         self._add_controls()
         return round_.probes
@@ -204,6 +205,22 @@ class Planner:
                 wanted = clean or link not in self.log.through
                 if wanted and finder.place(link, clean=clean, patience=patience):
                     self.needed |= self.round.number <= _LAST_FOR_DETAIL or not self._is_detail(link)
+
+    def _give_second_chances(self) -> bool:
+        """One fluke, or a bad partner, must not keep a sound host off the safe list."""
+        network, scale, log = self.network, self.state.scale, self.log
+        unlucky = []
+        for link in network.adapter_links:
+            readings = log.through.get(link, [])
+            is_cleared = scale.best(readings) <= scale.floor or self.state.loaded.issuperset(readings)
+            if not is_cleared and self._is_sound(network.with_ends(link)):
+                chances = sum(self._is_sound(log.probes[reading].path) for reading in readings)
+                if chances < _MOST_CHANCES:
+                    unlucky.append(link)
+        finder = Pathfinder(self.round, log, self.suspects, set(unlucky))
+        for link in unlucky:
+            finder.place(link, clean=True)
+        return not self.round.busy.isdisjoint(unlucky)
 
     def _urgency(self, link: Link) -> tuple[bool, bool, int]:
         """Cables that never ran well go first. A leaf's cables come free with those above them."""
