@@ -150,6 +150,7 @@ def test_every_reason_why_nodes_do_not_fit_is_given(plan):
         "not Ready (down)",
         "cordoned (closed)",
         "tainted team (kept)",
+        *("--wait TIME", "--toleration KEY", "--gpus N", "--rdma-resource"),
     ):
         assert words in str(error.value)
     assert f"only 7 of 8 {GPU} (short)" in str(error.value)

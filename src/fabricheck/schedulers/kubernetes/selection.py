@@ -170,6 +170,6 @@ def _advice(pool: Pool, obstacles: dict[str, str], hardware: Hardware) -> str:
         reason.startswith(TOO_FEW) and reason.endswith(hardware.gpu_resource) for reason in reasons
     ):
         advice.append("A node with fewer GPUs than its peers may have lost one; --gpus N runs with fewer.")
-    if any(name in reasons for name, _ in hardware.rdma):
+    if any(name in reason for name, _ in hardware.rdma for reason in reasons):
         advice.append("--rdma-resource and --rdma-count change what is asked for; `none` asks for nothing.")
     return "".join(" " + sentence for sentence in advice)
