@@ -12,7 +12,7 @@ from fabricheck.node.detect import detect
 from fabricheck.node.health import read_health
 from fabricheck.node.readiness import read_readiness
 from fabricheck.watcher.history import digest, read_history
-from fabricheck.watcher.options import HISTORY_FILE, USUAL_STATE
+from fabricheck.watcher.paths import HISTORY_FILE, USUAL_STATE
 
 
 def run(context: TaskContext) -> None:

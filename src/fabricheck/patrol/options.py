@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from fabricheck.model.options import option, same_option
 from fabricheck.model.units import parse_duration
 from fabricheck.run.options import DrainOptions
-from fabricheck.watcher.options import USUAL_STATE, WatchOptions
+from fabricheck.watcher.options import WatchOptions
+from fabricheck.watcher.paths import USUAL_STATE
 
 
 @dataclass(frozen=True)

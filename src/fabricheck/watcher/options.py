@@ -8,9 +8,8 @@ from fabricheck.model.criteria import Criteria
 from fabricheck.model.options import option, same_option
 from fabricheck.model.units import parse_duration
 from fabricheck.watcher.model import Policy
+from fabricheck.watcher.paths import USUAL_STATE
 
-USUAL_STATE = "/var/lib/fabricheck"
-HISTORY_FILE = "watch.sqlite"
 USUAL_ADDRESS = "127.0.0.1:9747"
 FORMATS = ("line", "table", "json")
 

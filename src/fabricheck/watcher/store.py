@@ -14,7 +14,7 @@ from pathlib import Path
 from fabricheck.model.codec import decode, encode
 from fabricheck.model.errors import InputError
 from fabricheck.watcher.model import Event, Memory
-from fabricheck.watcher.options import HISTORY_FILE
+from fabricheck.watcher.paths import HISTORY_FILE
 
 Change = Callable[[Memory], tuple[Memory, Sequence[Event]]]
 

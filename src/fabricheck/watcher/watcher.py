@@ -11,7 +11,8 @@ from fabricheck.model.errors import CannotTell, InputError
 from fabricheck.model.findings import Finding, Level, ignoring, worst_first
 from fabricheck.node import sysfs
 from fabricheck.watcher.model import Event, Memory
-from fabricheck.watcher.options import USUAL_STATE, WatchOptions
+from fabricheck.watcher.options import WatchOptions
+from fabricheck.watcher.paths import USUAL_STATE
 from fabricheck.watcher.rules.judge import HISTORY, judge_memory, with_tools
 from fabricheck.watcher.rules.tracking import advance
 from fabricheck.watcher.sampler import Sampler

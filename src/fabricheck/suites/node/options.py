@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fabricheck.model.options import option
-from fabricheck.watcher.options import USUAL_STATE
+from fabricheck.watcher.paths import USUAL_STATE
 
 
 @dataclass(frozen=True)
