@@ -55,6 +55,11 @@ def test_a_loaded_cable_and_a_flapping_neighbour_do_not_frame_the_adapter_betwee
     assert set(found.hosts) - set(found.safe_hosts) == {"n10"}
 
 
+def test_controls_do_not_keep_a_healthy_adapter_in_doubt_on_a_crowded_fabric():
+    trial = trial_of("crowded, bad ends", 21016)
+    assert trial.outcomes(trial.run()) == ["named"] * 3
+
+
 @pytest.mark.parametrize(
     ("name", "seed"),
     [("hashed, healthy", 12013), ("adaptive, busy, healthy", 14002)],

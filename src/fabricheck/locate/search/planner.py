@@ -15,7 +15,7 @@ from fabricheck.locate.search.assessment import Assessment
 from fabricheck.locate.search.atlas import Atlas
 from fabricheck.locate.search.explanation import Hypothesis
 from fabricheck.locate.search.model import SMALL_CLUSTER, USUAL_ROUNDS, WORTH_MORE_ROUNDS
-from fabricheck.locate.search.network import Element, Link, opposite, receiving, sending
+from fabricheck.locate.search.network import Element, EndpointId, Link, opposite, receiving, sending
 from fabricheck.locate.search.pathfinder import PATIENCE, SUSPECT, Pathfinder, links_to_test
 from fabricheck.locate.search.probes import Log, Probe
 from fabricheck.locate.search.rounds import Round
@@ -41,6 +41,7 @@ _ROUNDS_TO_LAST = 5  # a proven fault is retested until it was bad so often, in 
 _MOST_CHANCES = 5  # readings of one direction of a host, clear of the faults
 
 _LEAST_CONTROLS = 8  # healthy pairs in a round: enough to show that all of it was disturbed
+_ONE_PAIR = 2  # flows
 _PROBES_PER_CONTROL = 20
 _WORST_LEVEL = 5  # a worse suspect costs more to cross, up to this loss, which leaves under 1% of the speed
 _MANY_LINKS = 2000  # with more than this to cover, the search for each must be short
@@ -64,6 +65,7 @@ class Planner:
         self.round = Round(self.atlas, self.log.rounds + 1, state.planes.joins)
         # Whether anything that is planned so far is worth a round.
         self.needed = state.scale.vague and self.round.number <= LAST_FOR_BLIND_PAIRS
+        self._is_clearing = False  # whether it retests parts that are in doubt
         self._lasting = {
             element: SUSPECT * (1 + min(fault.level, _WORST_LEVEL))
             for fault in state.faults
@@ -127,7 +129,8 @@ class Planner:
         self.needed |= watch.follow_pools()
         # Where flows get in each other's way, suspects get quiet rounds, or at least every other one.
         if not self.state.crowded or not (retesting or (self.needed and self.round.number % 2)):
-            self.needed |= watch.clear_doubts()
+            self._is_clearing = watch.clear_doubts()
+            self.needed |= self._is_clearing
             self.needed |= watch.sweep()
 
     def _wires_first(self, hypotheses: Iterable[Hypothesis]) -> list[Hypothesis]:
@@ -252,6 +255,9 @@ class Planner:
         idle = self.explanation.cleared - self.round.busy - self.suspects.keys()
         wanted = len(self.round.probes) + max(_LEAST_CONTROLS, len(self.round.probes) // _PROBES_PER_CONTROL)
         groups = self.round.random.sample(self.atlas.neighbourhoods, len(self.atlas.neighbourhoods))
+        if self._is_clearing and self.state.crowded and not self.state.busy:
+            groups, controls = self._out_of_the_way(groups)
+            wanted = len(self.round.probes) + controls
         for done, members in enumerate(groups):
             if (room := wanted - len(self.round.probes)) <= 0:
                 return
@@ -260,3 +266,10 @@ class Planner:
             free = [member for member in members if sending(member) in idle and receiving(member) in idle]
             start = self.round.random.randrange(max(1, len(free) - room))
             self.round.pair_up(free[start : start + max(room, 2)])
+
+    def _out_of_the_way(self, rails: list[list[EndpointId]]) -> tuple[list[list[EndpointId]], int]:
+        """The rails for controls, and how many flows. One that meets a retest renews the doubt about it."""
+        flows = [sum(sending(member) in self.round.busy for member in rail) for rail in rails]
+        if unused := [rail for rail, own in zip(rails, flows, strict=True) if not own]:
+            return unused, max(_ONE_PAIR, _LEAST_CONTROLS * len(unused) // len(rails))
+        return [rails[flows.index(min(flows))]], _ONE_PAIR
