@@ -6,11 +6,12 @@ from itertools import combinations
 import pytest
 
 from fabricheck.fabric.sources import topology_from_text
-from fabricheck.locate.evidence import Reading
+from fabricheck.locate.evidence import Fault, Gap, PairTrouble, Part, Reading
 from fabricheck.locate.rules import judge_located
 from fabricheck.locate.search.campaign import judge_campaign
 from fabricheck.locate.search.inventory import chart, described_endpoints, doubts_about
 from fabricheck.locate.search.locator import Locator
+from fabricheck.locate.search.network import Endpoint
 from fabricheck.model.criteria import Criteria
 from tests.fabric.fabrics import fat_tree
 
@@ -69,3 +70,30 @@ def test_without_routes_two_slow_flows_may_have_shared_a_link(collided):
     assert not judged(found, "fail", "unknown", "warn")
     shared = [one for one in judged(found, "skip") if one[0] == "locate.shared-links"]
     assert shared == [("locate.shared-links", "skip", "2 pairs")] * collided
+
+
+def test_two_hosts_with_several_rails_and_no_line_rate_do_not_simply_pass():
+    locator = Locator(chart([Endpoint(host, f"mlx5_{rail}") for host in "ab" for rail in (0, 1)], None, None))
+    locator.run(lambda _, pairs: [7.0] * len(pairs))
+    found = locator.evidence()
+    assert judged(found, "fail", "unknown", "warn") == [("locate.no-standard", "warn", "fabric")]
+    assert not any("ran well" in one.message for one in judge_located(found, Criteria()))
+
+
+def test_no_fix_asks_for_a_file_that_was_given():
+    cables = Part("cable", "leaf:1 - spine:1"), Part("cable", "leaf:2 - spine:2")
+    found = replace(
+        judge_campaign([Reading(a, b, 10) for a, b in combinations(HOSTS, 2)], 0.12),
+        knowledge="topology",
+        routing="ignored",
+        faults=(Fault(None, "slow", 0.1, "6 probes", cables),),
+        gaps=(Gap("pooled", cables),),
+        troubles=(PairTrouble("crowded", "slow", (("n1", "n2"),)),),
+    )
+
+    def fixes(**changes):
+        return " ".join(one.fix for one in judge_located(replace(found, **changes), Criteria()))
+
+    assert (fixes().count("ibqueryerrors"), "--routes" in fixes()) == (3, False)
+    assert "ibqueryerrors" not in fixes(has_counters=True)
+    assert "Give --routes." in fixes(routing="untested")

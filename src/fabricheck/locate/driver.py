@@ -94,5 +94,9 @@ class FabricSearch:
         counters = port_errors(self.locator.atlas.network, self._topology)
         found = self.locator.evidence(counters, self._criteria)
         return replace(
-            found, probe=probe, notes=self._notes, errors=tuple(dict.fromkeys(errors))[:_MOST_ERRORS]
+            found,
+            probe=probe,
+            notes=self._notes,
+            errors=tuple(dict.fromkeys(errors))[:_MOST_ERRORS],
+            has_counters=bool(self._topology and self._topology.error_reports),
         )

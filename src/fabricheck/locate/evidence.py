@@ -191,12 +191,18 @@ class LocateEvidence:
     starved_hosts: tuple[str, ...] = ()  # they waited for a processor in every probe
     peaks_only: bool = False  # a campaign gave each pair's best speed, and not its usual one
     link_gbit_s: float = 0.0  # of the interfaces that TCP probes used; 0 if unknown
+    has_counters: bool = False  # the ports' error counters were given
 
     @property
     def is_below_floor(self) -> bool:
         """Even the good pairs are too slow for a working link, so they cannot vouch for each other."""
         floor_gbit_s = _LEAST_SHARE_OF_LINK * min(self.link_gbit_s, _ONE_STREAM_GBIT_S)
         return self.typical_gb_s is not None and 8 * self.typical_gb_s < floor_gbit_s
+
+    @property
+    def has_two_unproven_hosts(self) -> bool:
+        """A host that is slow as a whole would have slowed every pair alike."""
+        return len(self.hosts) == 2 and not (self.line_rates or self.safe_hosts or self.faults)
 
     @property
     def line_gb_s(self) -> float | None:

@@ -38,7 +38,7 @@ def judge_located(found: LocateEvidence, criteria: Criteria) -> Iterator[Finding
     if found.readings and found.typical_gb_s is None:
         yield _all_failed(found)
     elif found.readings:
-        yield from map(judge_trouble, found.troubles)
+        yield from (judge_trouble(trouble, found) for trouble in found.troubles)
         yield from conditions(found)
         yield from judge_standard(found, criteria)
         yield from judge_coverage(found, criteria)

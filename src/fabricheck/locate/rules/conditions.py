@@ -30,11 +30,12 @@ def conditions(found: LocateEvidence) -> Iterator[Finding]:
     if found.traffic:
         yield _busy(found.traffic)
     if found.routing == "ignored":
+        fix = "Give the output of ibqueryerrors to --topology, so that counters can tell them apart."
         yield _ROUTES_IGNORED.skip(
             "routes",
             "flows that the tables lead through one cable carried more than it can, so they take other ways, "
             "as under adaptive routing or hashing; a leaf's uplinks are judged as one group",
-            "Give the output of ibqueryerrors to --topology, so that counters can tell them apart.",
+            "" if found.has_counters else fix,
         )
     if slower := {rail: share for rail, share in found.slower_rails if share < _NOTABLE_RAIL_SHARE}:
         yield _SLOWER_RAILS.warn(

@@ -45,7 +45,7 @@ _GAPS = {
     "busy": ("other traffic could hide a fault of theirs", "Run this again when the fabric is quiet."),
     "unsteady": (
         "they had too many bad readings to pass, and too few to be blamed",
-        "Run this again, on a quiet fabric and with --topology.",
+        "Run this again when the fabric is quiet, or raise --max-rounds.",
     ),
     "unnamed": ("the topology does not say whose they are", "Set their node descriptions."),
 }
@@ -68,7 +68,7 @@ def judge_coverage(found: LocateEvidence, criteria: Criteria) -> Iterator[Findin
         fix = "Clear the counters; if they grow again, replace the cable."
         did = "was not tested, and" if part in untested else "ran well in these probes, but"
         yield _PORT_ERRORS.warn(label(part), f"{did} {errors}", fix).about(cable_of(part))
-    yield from map(_gap, found.gaps)
+    yield from (_gap(gap, found) for gap in found.gaps)
     if found.knowledge == "hosts" and found.probe != "results" and not found.paths:
         message = "with no topology, switches and cables were not tested"
         yield _NOT_COVERED.skip("switches and cables", message, "Give --topology and --routes.")
@@ -76,13 +76,18 @@ def judge_coverage(found: LocateEvidence, criteria: Criteria) -> Iterator[Findin
         noise = f" ±{found.noise:.0%}" if found.noise >= _VISIBLE_NOISE else ""
         speed = "" if found.probe == "results" else f", at {found.typical_gb_s:.3g} GB/s{noise}"
         all_slow = any(level_of_share(share, criteria) != "pass" for _, share in found.line_rates)
-        ran = "ran no slower than their peers" if all_slow else "ran well"
+        is_relative = all_slow or found.has_two_unproven_hosts
+        ran = "ran no slower than their peers" if is_relative else "ran well"
         message = f"{ran}{speed}; a slowdown of {found.least_slowdown:.0%} or more would have shown"
         yield _SOUND.ok(counts(found.cleared), "\n".join([message, *blind_spots(found)]))
 
 
-def _gap(gap: Gap) -> Finding:
+def _gap(gap: Gap, found: LocateEvidence) -> Finding:
     why, fix = _GAPS[gap.cause]
+    if gap.cause == "pooled" and found.has_counters:
+        fix = ""
+    elif gap.cause == "unsteady" and found.knowledge == "hosts":
+        fix = f"Give --topology. {fix}"
     hosts = [part.name for part in gap.parts if part.kind == "host"]
     names = compress(hosts) if len(hosts) == len(gap.parts) else listing(map(label, gap.parts), 4)
     lacks = "not cleared" if gap.cause == "unsteady" else "not tested"

@@ -42,12 +42,15 @@ def _ambiguous(fault: Fault, found: LocateEvidence) -> Finding:
         fix = "Run `fabricheck check --suite node` on one of these hosts, and read the switches' logs."
     elif found.paths:
         fix = "Disable none of them yet. Read the error and discard counters of these ports."
+    elif found.routing == "ignored" and found.has_counters:
+        fix = "Disable none of them yet. Check these ports' rates with `iblinkinfo`, or test them one by one."
     elif found.routing == "ignored":
         fix = "Disable none of them yet. Give the output of ibqueryerrors to --topology."
     elif found.knowledge == "routes" or kinds == {"host"}:
         fix = "Add healthy hosts, or test these parts by hand."
     elif found.knowledge == "topology":
-        fix = "Give the output of ibqueryerrors to --topology and dump_fts to --routes."
+        counters = "" if found.has_counters else "ibqueryerrors to --topology and "
+        fix = f"Give the output of {counters}dump_fts to --routes."
     else:
         fix = "Give the output of ibnetdiscover to --topology."
     message = f"{fault.evidence}\nThe probes cannot tell apart {listing(map(label, fault.suspects))}"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fabricheck.locate.evidence import PairTrouble
+from fabricheck.locate.evidence import LocateEvidence, PairTrouble
 from fabricheck.locate.rules.cables import path_of
 from fabricheck.locate.rules.coverage import UNCONFIRMED
 from fabricheck.model.findings import Finding, declare
@@ -26,7 +26,7 @@ _ONE_OFFS = declare(
 )
 
 
-def judge_trouble(trouble: PairTrouble) -> Finding:
+def judge_trouble(trouble: PairTrouble, found: LocateEvidence) -> Finding:
     subject = count(len(trouble.pairs), "pair")
     did = "gave no result" if trouble.symptom == "failed" else "ran slow"
     pairs = trouble.detail or listing((f"{src} to {dst}" for src, dst in trouble.pairs), 4)
@@ -52,7 +52,10 @@ def judge_trouble(trouble: PairTrouble) -> Finding:
             return _SLOW_PAIRS.warn(subject, message, "Run them again, one at a time.")
         case "crowded":
             message = f"{did} beside flows that may have shared their links, which could hide a slow cable"
-            return _SHARED_LINKS.skip(subject, message, "Give --routes.")
+            files = "--topology and --routes" if found.knowledge == "hosts" else "--routes"
+            return _SHARED_LINKS.skip(
+                subject, message, "" if found.routing == "ignored" else f"Give {files}."
+            )
     message = f"{did} once, on parts that ran well otherwise: {pairs}"
     if trouble.symptom == "failed":
         fix = "Read the logs of these probes, and look for a link that flaps."

@@ -18,8 +18,8 @@ _SLOW_EVERYWHERE = declare(
 PAIR_LINE_RATE = declare("locate.line-rate", ["pass"], "The good pairs reach the line rate")
 NO_STANDARD = declare(
     "locate.no-standard",
-    ["skip", "unknown"],
-    "No line rate is known; `unknown` if there is no other pair to compare with either",
+    ["skip", "warn", "unknown"],
+    "No line rate is known; `warn` if there are only two hosts, and `unknown` if only one pair of adapters",
 )
 _BELOW_FLOOR = declare(
     "locate.below-floor",
@@ -45,11 +45,14 @@ def judge_standard(found: LocateEvidence, criteria: Criteria) -> Iterator[Findin
         yield _below_floor(found)
     elif found.probe in ("tcp", "gloo"):  # TCP is not held to the adapters' rate
         yield NO_STANDARD.skip("fabric", message)
-    elif len({frozenset((reading.src, reading.dst)) for reading in found.readings}) > 1:
-        yield NO_STANDARD.skip("fabric", message, fix)
-    else:
+    elif len({frozenset((reading.src, reading.dst)) for reading in found.readings}) == 1:
         alone = f"the one pair ran at {found.typical_gb_s:.3g} GB/s, with no peer and no line rate to compare"
         yield NO_STANDARD.unknown("fabric", alone, fix)
+    elif found.has_two_unproven_hosts:
+        both = f"the two hosts ran at {found.typical_gb_s:.3g} GB/s, and no line rate is known"
+        yield NO_STANDARD.warn("fabric", f"{both}, so either could be slow as a whole", fix)
+    else:
+        yield NO_STANDARD.skip("fabric", message, fix)
 
 
 def _below_floor(found: LocateEvidence) -> Finding:
