@@ -60,6 +60,20 @@ def test_controls_do_not_keep_a_healthy_adapter_in_doubt_on_a_crowded_fabric():
     assert trial.outcomes(trial.run()) == ["named"] * 3
 
 
+def test_two_receivers_behind_one_cable_are_not_always_retested_together():
+    rng, twins = Random(0), {"n3", "n20"}
+    locator = Locator(chart([Endpoint(f"n{number}", "mlx5_0") for number in range(32)], None, None))
+
+    def speeds(number, pairs):
+        receivers = [dst.host for _, dst in pairs]
+        sharing = twins if twins <= {*receivers} else ()
+        crowded = 0.4 if number == 1 else 0
+        return [11.5 if host in sharing or rng.random() < crowded else 23 for host in receivers]
+
+    locator.run(speeds)
+    assert problems(locator.evidence()) == set()
+
+
 @pytest.mark.parametrize(
     ("name", "seed"),
     [("hashed, healthy", 12013), ("adaptive, busy, healthy", 14002)],

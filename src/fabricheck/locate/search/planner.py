@@ -149,9 +149,10 @@ class Planner:
         if self.state.crowded:
             open_faults = [fault for fault in faults if not fault.confirmed]
             faults = [fault for fault in faults if fault.confirmed]
-            faults += self.round.random.sample(
-                open_faults, math.ceil(_RETESTED_IF_CROWDED * len(open_faults))
-            )
+            retested = math.ceil(_RETESTED_IF_CROWDED * len(open_faults))
+            if sum(fault.one_way for fault in open_faults) > 1:  # two receivers may share their last cable
+                retested = min(retested, len(open_faults) - 1)
+            faults += self.round.random.sample(open_faults, retested)
         for fault in self._wires_first(faults):
             if not fault.confirmed:
                 for link in self._links(fault.with_rivals):
