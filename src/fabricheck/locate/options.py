@@ -27,7 +27,7 @@ class LocateOptions:
     )
     max_rounds: int = option(
         16,
-        "Stop probing after this many rounds. The default grows to 48 while a part is under suspicion.",
+        "Stop probing after this many rounds. The default grows to 48 for a suspect or a crowded fabric.",
         metavar="N",
         minimum=1,
         maximum=200,

@@ -133,7 +133,7 @@ def test_an_adapter_that_flaps_only_between_leaves_at_first_is_retested_within_i
 def test_with_no_topology_several_slow_receivers_are_laid_to_other_jobs():
     slow = {f"gpu{number}/mlx5_0" for number in (3, 7, 10)}
     found = by_name(lambda _, src, dst: 5 if dst in slow else 23, 12, quick=False)
-    assert (found.culprits, problems(found) - {"locate.busy"}) == ((), set())
+    assert (found.culprits, problems(found) - {"locate.busy"}) == ((), {"locate.not-covered"})
 
 
 def test_swapped_rails_are_named_where_the_topology_shows_separate_planes():

@@ -34,10 +34,24 @@ def test_a_part_that_was_bad_once_earns_the_rounds_that_clear_it():
     assert names(bad_in({6, *range(17, 48, 2)}).culprits) == ["gpu0005"]
 
 
-def test_without_those_rounds_it_is_not_cleared_and_the_fabric_still_passes():
+def test_without_those_rounds_it_is_not_cleared_and_the_fabric_gets_a_warning():
     found = bad_in({6}, max_rounds=10)
-    assert ("gpu0005" in found.safe_hosts, problems(found)) == (False, set())
-    assert any(one.message.startswith("not cleared") for one in judge_located(found, Criteria()))
+    [warning] = [one for one in judge_located(found, Criteria()) if one.level not in ("pass", "skip")]
+    assert (warning.level, "gpu0005" in found.safe_hosts) == ("warn", False)
+    assert warning.message.startswith("not cleared")
+
+
+def test_a_crowded_fabric_is_watched_for_longer_and_a_steady_partner_is_not_doubted():
+    rng = Random(0)
+    locator = Locator(chart([Endpoint(f"n{number}", "mlx5_0") for number in range(32)], None, None))
+
+    def speed(number, hosts):
+        is_flapping = "n7" in hosts and number > USUAL_ROUNDS and number % 3 == 0
+        return 11.5 if is_flapping or (number == 1 and rng.random() < 0.4) else 23
+
+    locator.run(lambda number, pairs: [speed(number, (src.host, dst.host)) for src, dst in pairs])
+    found = locator.evidence()
+    assert set(found.hosts) - set(found.safe_hosts) == {"n7"}
 
 
 def test_a_loaded_cable_and_a_flapping_neighbour_do_not_frame_the_adapter_between_them():
@@ -71,7 +85,7 @@ def test_two_receivers_behind_one_cable_are_not_always_retested_together():
         return [11.5 if host in sharing or rng.random() < crowded else 23 for host in receivers]
 
     locator.run(speeds)
-    assert problems(locator.evidence()) == set()
+    assert problems(locator.evidence()) <= {"locate.not-covered"}  # they may stay in doubt, but get no blame
 
 
 @pytest.mark.parametrize(

@@ -19,9 +19,9 @@ UNCONFIRMED = declare(
 )
 _NOT_COVERED = declare(
     "locate.not-covered",
-    ["skip", "unknown"],
-    "Parts that were not tested or cleared, and why; `unknown` if the rounds ran out "
-    "or a host had no partner",
+    ["skip", "warn", "unknown"],
+    "Parts that were not tested, and why; `unknown` if the rounds ran out or a host had no partner. "
+    "It warns of parts with too many bad readings to be cleared",
 )
 _PORT_ERRORS = declare(
     "locate.port-errors", ["warn"], "A cable or adapter that the probes did not blame counts errors"
@@ -94,4 +94,4 @@ def _gap(gap: Gap, found: LocateEvidence) -> Finding:
     subject, message = census(gap.parts), f"{lacks}, because {why}: {names}"
     if gap.cause == "out-of-rounds" or (gap.cause == "no-partner" and hosts):
         return _NOT_COVERED.unknown(subject, message, fix)
-    return _NOT_COVERED.skip(subject, message, fix)
+    return _NOT_COVERED.at("warn" if gap.cause == "unsteady" else "skip", subject, message, fix)

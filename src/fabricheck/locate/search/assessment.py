@@ -12,7 +12,7 @@ from fabricheck.locate.search.capacity import Capacity, Shortfall
 from fabricheck.locate.search.doubts import Doubts, find_doubts
 from fabricheck.locate.search.explanation import Explanation, Hypothesis
 from fabricheck.locate.search.intermittent import Flapper, Intermittence
-from fabricheck.locate.search.model import MOST_ROUNDS, WORTH_MORE_ROUNDS, bar
+from fabricheck.locate.search.model import MOST_ROUNDS, ROUNDS_LOST_TO_CROWDING, WORTH_MORE_ROUNDS, bar
 from fabricheck.locate.search.network import Element, is_sending
 from fabricheck.locate.search.pooled import find_pool_faults
 from fabricheck.locate.search.probes import Log, Probe, ReadingId
@@ -95,7 +95,12 @@ class Assessment:
             return Doubts({}, self.log.rounds)
         located = (one for pool in self._located for one in self.log.across[pool])
         return find_doubts(
-            self.explanation, self.flappers, {*self._void, *located}, busy=self.busy, crowded=self.crowded
+            self.explanation,
+            self.flappers,
+            {*self._void, *located},
+            busy=self.busy,
+            crowded=self.crowded,
+            overtime=self.overtime,
         )
 
     @cached_property
@@ -125,6 +130,11 @@ class Assessment:
         return Counter(
             {link: len(readings) - len(unclear.intersection(readings)) for link, readings in links}
         )
+
+    @property
+    def overtime(self) -> int:
+        """The rounds by which the watch is longer. Under other traffic too, they would show nothing."""
+        return ROUNDS_LOST_TO_CROWDING if self.crowded and not self.busy and not self.quick else 0
 
     @property
     def has_a_lasting_suspect(self) -> bool:

@@ -24,7 +24,7 @@ _ALLOWED_IF_CROWDED: Proof = 1
 @dataclass(frozen=True)
 class Doubts:
     proofs: dict[Element, Proof]  # of a fault that comes and goes
-    rounds: int
+    rounds: int  # so far, without the overtime of the watch
 
     @property
     def to_clear(self) -> list[Element]:
@@ -45,6 +45,7 @@ def find_doubts(
     *,
     busy: bool,
     crowded: bool,
+    overtime: int,
 ) -> Doubts:
     """With no topology only steadiness counts, since paths may have spoilt what a flapper is judged by."""
     network, log = explanation.network, explanation.log
@@ -57,13 +58,13 @@ def find_doubts(
         if not (busy and traffic.is_between_leaves(network, part))
     }
     if is_small:
-        return Doubts(proofs, log.rounds)
+        return Doubts(proofs, log.rounds - overtime)
     proven = [element for fault in explanation.faults if fault.confirmed for element in fault.elements]
     proven += [element for one in flappers if one.confirmed for element in network.elements_of(one.part)]
     most = traffic.thin_flows(network) if crowded else 0
     thin_rounds = {number for number, readings in log.in_round.items() if len(readings) <= most}
     steadiness = Steadiness(explanation, {*left_out, *log.readings_of(proven)}, thin_rounds)
     for end in steadiness.unsteady():
-        doubt = steadiness.doubt(end) - (_ALLOWED_IF_CROWDED if crowded else 0)
+        doubt = steadiness.own_doubt(end) - (_ALLOWED_IF_CROWDED if crowded else 0)
         proofs[sending(end)] = max(doubt, proofs.get(sending(end), -math.inf))
-    return Doubts(proofs, log.rounds)
+    return Doubts(proofs, log.rounds - overtime)

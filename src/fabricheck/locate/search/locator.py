@@ -86,7 +86,7 @@ class Locator:
         if self._max_rounds:
             return self._max_rounds
         is_late = self.log.rounds >= USUAL_ROUNDS and not self.quick
-        return MOST_ROUNDS if is_late and self._state.has_a_suspect else USUAL_ROUNDS
+        return MOST_ROUNDS if is_late and self._state.has_a_suspect else USUAL_ROUNDS + self._state.overtime
 
     def _assess(self, *, busy: bool) -> None:
         self._state = Assessment(self.atlas, self.log, self.least_slowdown, quick=self.quick, busy=busy)

@@ -60,6 +60,9 @@ USUAL_ROUNDS = 16  # it goes on after these only for a suspect
 MOST_ROUNDS = 48  # a part that is bad in 30% of its rounds is proven by then, 19 times in 20
 _CLEARING_ROUNDS = 24  # after these, only a part that is in doubt is worth clearing
 WATCHED_ROUNDS = 14  # such a part shows in one of these, 99 times in 100
+# Where flows get in each other's way, about so many rounds go on finding partners and quiet retests. They
+# watch nobody, so the watch goes on for as many more.
+ROUNDS_LOST_TO_CROWDING = 8
 
 SMALL_CLUSTER = 8  # hosts: so few mostly share a switch, and cannot crowd it
 

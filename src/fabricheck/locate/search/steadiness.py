@@ -19,7 +19,7 @@ from operator import mul
 from typing import NamedTuple
 
 from fabricheck.locate.search.explanation import Explanation
-from fabricheck.locate.search.model import BAD_SHARES, Proof, either
+from fabricheck.locate.search.model import BAD_SHARES, IN_DOUBT, WORTH_MORE_ROUNDS, Proof, either
 from fabricheck.locate.search.network import EndpointId, receiving, sending
 from fabricheck.locate.search.probes import ReadingId
 
@@ -78,6 +78,15 @@ class Steadiness:
         records = self._records(end).items()
         pairs = [self._proofs(kind, record) for (partner, kind), record in records if partner != but]
         return either((1 / len(_FAULTS), sum(pair[fault] for pair in pairs)) for fault in range(len(_FAULTS)))
+
+    def own_doubt(self, end: EndpointId) -> Proof:
+        """Without its readings with a partner whose other pairs show that it is the unsteady one."""
+        doubt = self.doubt(end)
+        for partner in {partner for partner, _ in self._records(end)} if doubt > IN_DOUBT else ():
+            without = self.doubt(end, but=partner)
+            if self.doubt(partner, but=end) > max(without, 0) + WORTH_MORE_ROUNDS:
+                doubt = min(doubt, without)
+        return doubt
 
     def _proofs(self, kind: _Kind, record: _Record) -> list[Proof]:
         """What one pair's record says for each fault."""

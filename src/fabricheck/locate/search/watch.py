@@ -67,7 +67,8 @@ class Watch:
 
     def clear_doubts(self) -> bool:
         """Once the watch is over, more rounds for the parts that their bad readings keep from passing."""
-        if self.round.number <= self._rounds or not (parts := self.state.doubts.to_clear):
+        is_watching = self.round.number <= self._rounds + self.state.overtime
+        if is_watching or not (parts := self.state.doubts.to_clear):
             return False
         if self.state.crowded:
             ends = [end for end in map(endpoint_of, parts) if self._is_clear(end)]
@@ -144,7 +145,7 @@ class Watch:
     def sweep(self) -> bool:
         """Cross as many cables as the round has room for, and pair the other adapters within their leaves."""
         number, watched = self.round.number, self.state.watched
-        if number > USUAL_ROUNDS:
+        if number > USUAL_ROUNDS + self.state.overtime:
             return False
         first = len(self.round.probes)
         if self.state.crowded:
@@ -157,7 +158,7 @@ class Watch:
                 self._over_cables()
             self._within_leaves()
         added = self.round.probes[first:]
-        if number <= self._rounds:
+        if number <= self._rounds + self.state.overtime:
             return bool(added)
         for_a_cable = WATCHED_ROUNDS if self._rounds == WATCHED_ROUNDS else _LEAST_CABLE_READINGS
         for probe in added:
