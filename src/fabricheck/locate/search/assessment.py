@@ -132,6 +132,11 @@ class Assessment:
         )
 
     @property
+    def uncleared(self) -> set[Element]:
+        """The parts whose bad readings keep them from being called sound, whether or not they are blamed."""
+        return self.masked | self.doubts.uncleared
+
+    @property
     def overtime(self) -> int:
         """The rounds by which the watch is longer. Under other traffic too, they would show nothing."""
         return ROUNDS_LOST_TO_CROWDING if self.crowded and not self.busy and not self.quick else 0

@@ -66,9 +66,7 @@ class Conclusion:
                 if part not in named
             ),
             cleared=coverage.cleared,
-            safe_hosts=self._safe_hosts(named | state.masked | state.doubts.uncleared)
-            if self._has_a_standard(criteria)
-            else (),
+            safe_hosts=self._safe_hosts(named | state.uncleared) if self._has_a_standard(criteria) else (),
             typical_gb_s=scale.typical_gb_s,
             line_rates=tuple(sorted((rate / 8, share) for rate, share in scale.efficiency.items())),
             noise=scale.noise,

@@ -26,7 +26,7 @@ class Coverage:
         """`named` parts are neither sound nor gaps."""
         self.state, self._routing, self._unfinished = state, routing, unfinished
         self.network, self.log = network, _ = state.network, state.log
-        self._uncleared = {self._as_listed(part) for part in state.masked | state.doubts.uncleared}
+        self._uncleared = {self._as_listed(part) for part in state.uncleared}
         sound, in_reach = self._sound_parts(), self._in_reach()
         self._cleared: list[Element] = []
         missed: dict[GapCause, list[Part]] = {}
