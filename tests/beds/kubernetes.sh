@@ -266,11 +266,12 @@ run_hub() { # process 1 of the bed
         --kubelet-certificate-authority "$p/ca.crt" --kubelet-preferred-address-types InternalIP
     export KUBECONFIG=$DIR/kubeconfig.inner
     await 90 "API server" kubectl get --raw /readyz
+    # With evictions on, a node that has just become ready may get a late not-ready taint, for five seconds.
     spawn controller kube-controller-manager --kubeconfig "$p/controller.conf" \
         --leader-elect=false --secure-port 0 --use-service-account-credentials \
         --root-ca-file "$p/ca.crt" --service-account-private-key-file "$p/sa.key" \
         --flex-volume-plugin-dir /run/flex --kube-api-qps 500 --kube-api-burst 1000 \
-        --node-monitor-grace-period 24h
+        --node-monitor-grace-period 24h --node-eviction-rate 0
     spawn scheduler kube-scheduler --kubeconfig "$p/scheduler.conf" --leader-elect=false --secure-port 0
 
     if ((NODES)); then # no "forward" plugin: names outside the cluster do not resolve
@@ -396,6 +397,9 @@ nodes_ready() {
         grep -cx True) == "$NODES" ]]
 }
 
+# The controller may still act on what it saw of a node before it was ready.
+nodes_stay_ready() { nodes_ready && sleep 1 && nodes_ready; }
+
 cmd_up() {
     local tool n need=(etcd kube-apiserver kube-controller-manager kube-scheduler kubectl openssl ip ps catatonit python3)
     ((EUID == 0)) || die "needs root"
@@ -442,7 +446,7 @@ EOF
     await 90 "controllers" k get serviceaccount/default configmap/kube-root-ca.crt
     say "controllers running"
     if ((NODES)); then
-        await 90 "nodes" nodes_ready
+        await 90 "nodes" nodes_stay_ready
         await 30 "DNS" cmd_exec hub busybox nslookup -type=a kubernetes.default.svc.cluster.local $HUB
         say "$NODES nodes ready"
     fi
