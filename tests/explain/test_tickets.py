@@ -154,6 +154,18 @@ def test_a_dump_from_a_ticket_is_not_taken_for_missing(tmp_path):
     assert explain([pasted, JOBS / "frozen/trace_1", JOBS / "frozen/trace_2"]).culprit_ranks == (3,)
 
 
+@pytest.mark.parametrize("word", ["Float", "nccl:all_reduce", "completed", "scheduled"])
+def test_a_word_in_another_case_makes_no_mismatch(tmp_path, word):
+    text = json.dumps(load(JOBS / "frozen/trace_0"))
+    assert f'"{word}"' in text
+
+    def findings(dump):
+        (tmp_path / "rank0.json").write_text(dump)
+        return explain([tmp_path / "rank0.json", JOBS / "frozen/trace_1", JOBS / "frozen/trace_2"]).findings
+
+    assert findings(text.replace(f'"{word}"', f'"{word.upper()} "')) == findings(text)
+
+
 def test_an_answer_of_ras_may_have_its_keys_in_another_order(tmp_path):
     text = (JOBS / "frozen/ras.json").read_text().replace('"nvml_dev": 0\n', '"nvml_dev": 0,\n')
     answer = json.loads(text[text.index("{") :])

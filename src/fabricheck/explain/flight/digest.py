@@ -46,7 +46,7 @@ def digest(data: Any, rank: int, source: str, *, whole: bool) -> Dump:
 
 
 def _read_entries(dump: Dump, entries: list[Entry]) -> None:
-    dump.backend = read.text(entries[0].get("profiling_name", "nccl:")).partition(":")[0]
+    dump.backend = read.word(entries[0].get("profiling_name", "nccl:")).partition(":")[0]
     dump.wrapped = bool(entries[0].get("record_id", 1))
     dump.first_ns, dump.last_ns = (int(entries[end]["time_created_ns"]) for end in (0, -1))
     if not entries[0].get("time_discovered_completed_ns"):
@@ -95,7 +95,7 @@ def _by_group(entries: list[Entry]) -> dict[str, list[Entry]]:
 def _sort_out(entries: list[Entry]) -> tuple[list[Entry], list[_Launch]]:
     """A group's collectives, one entry for each, and its send-recv calls."""
     names = {entry.get("profiling_name", "") for entry in entries}
-    if not any("coalesced" in name or " " in name for name in names):
+    if not any("coalesced" in read.word(name) or " " in name for name in names):
         return entries, []
     collectives: list[Entry] = []
     batches: list[_Launch] = []
@@ -204,7 +204,7 @@ def _call(launch: _Launch) -> Call:
         number=int(entry.get("p2p_seq_id", 0)) if transfers else read.number_of(entry),
         what="send-recv" if transfers else read.what_of(entry),
         transfers=transfers,
-        started=entry.get("state") == "started",
+        started=read.state_of(entry) == "started",
         code=read.code_of(entry),
     )
 

@@ -18,6 +18,14 @@ _EVEN = {
     *("all_reduce", "allreduce_coalesced", "broadcast", "reduce", "all_gather", "_all_gather_base"),
     *("all_gather_single", "_reduce_scatter_base", "reduce_scatter_single"),
 }
+# PyTorch's other types have one capital, at the start.
+_DTYPES = {
+    name.lower(): name
+    for name in (
+        *("BFloat16", "UInt16", "UInt32", "UInt64", "QInt8", "QInt32", "QUInt8"),
+        *("ComplexHalf", "ComplexFloat", "ComplexDouble"),
+    )
+}
 _MOST_TENSORS, _MOST_DIMENSIONS, _MOST_FRAMES, _LONGEST_TEXT = 1000, 16, 200, 300
 
 
@@ -25,6 +33,11 @@ def text(value: Any) -> str:
     if not isinstance(value, (str, int)):
         raise TypeError
     return str(value)[:_LONGEST_TEXT]
+
+
+def word(value: Any) -> str:
+    """A name out of PyTorch's own vocabulary, where another case or a stray space makes no other name."""
+    return text(value).strip().lower()
 
 
 def group_of(entry: Entry) -> str:
@@ -38,7 +51,7 @@ def number_of(entry: Entry) -> int:
 
 
 def operation_of(entry: Entry) -> str:
-    return text(entry.get("profiling_name", "collective")).rpartition(":")[2]
+    return word(entry.get("profiling_name", "collective")).rpartition(":")[2]
 
 
 @lru_cache(maxsize=4096)
@@ -48,17 +61,28 @@ def direction_of(operation: str) -> tuple[bool, int] | None:
     return (match[1] == "send", int(match[2])) if match else None
 
 
+def state_of(entry: Entry) -> str:
+    return word(entry.get("state") or "")
+
+
 def is_finished(entry: Entry) -> bool:
     """NCCL retires a call a little after it completes, or after it fails. gloo only ever retires it."""
-    if entry.get("state") == "completed":
+    if state_of(entry) == "completed":
         return True
-    return bool(entry.get("retired")) and text(entry.get("profiling_name", "")).startswith("gloo:")
+    return bool(entry.get("retired")) and word(entry.get("profiling_name", "")).startswith("gloo:")
 
 
 def amount_of(entry: Entry) -> str:
     shapes = (entry.get("input_sizes") or entry.get("output_sizes") or [])[:_MOST_TENSORS]
-    kinds = entry.get("input_dtypes") or entry.get("output_dtypes") or ["values"]
-    return f"{sum(prod(map(int, shape[:_MOST_DIMENSIONS])) for shape in shapes):,} {text(kinds[0])}"
+    return f"{sum(prod(map(int, shape[:_MOST_DIMENSIONS])) for shape in shapes):,} {_dtype_of(entry)}"
+
+
+def _dtype_of(entry: Entry) -> str:
+    kinds = entry.get("input_dtypes") or entry.get("output_dtypes")
+    if not kinds:
+        return "values"
+    kind = word(kinds[0])
+    return _DTYPES.get(kind, kind.capitalize())
 
 
 def what_of(entry: Entry) -> str:
