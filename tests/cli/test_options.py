@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from fabricheck.cli.config import _read as read_config
 from fabricheck.cli.main import COMMANDS, load_command
 from fabricheck.schedulers import capabilities as can
 from fabricheck.schedulers.registry import SCHEDULERS
@@ -32,6 +33,13 @@ def test_a_flag_beats_the_environment_which_beats_the_file(plan):
     assert plan(config='timeout = 10\n[check]\ntimeout = "1m"\n[bench]\ntimeout = 5')["deadline_s"] == 60
     assert plan(env={"FABRICHECK_TIMEOUT": "20"})["deadline_s"] == 20
     assert plan("--timeout", "30", env={"FABRICHECK_TIMEOUT": "20"})["deadline_s"] == 30
+
+
+def test_a_file_saved_under_a_prompt_keeps_its_long_strings(plan, tmp_path):
+    config = 'me@login:~$ cat fabricheck.toml\ntimeout = 15\nimage = """\n```\n$ ls\n$ """\nme@login:~$ '
+    (tmp_path / "saved.toml").write_text(config)
+    assert read_config(tmp_path / "saved.toml") == {"timeout": 15, "image": "```\n$ ls\n$ "}
+    assert "line 3" in plan(config="$ cat fabricheck.toml\ntimeout = 15\nnodes =\n")[1]
 
 
 @pytest.mark.parametrize("suites", ['"moe,node"', '["node", "moe"]'])

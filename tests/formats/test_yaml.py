@@ -84,7 +84,32 @@ def test_bad_text_is_refused_with_its_line(text, words):
         read_yaml(text, "file")
 
 
-@pytest.mark.parametrize("first", ["```yaml", "// exported", "$ cat job.yaml"])
-def test_a_first_line_that_is_not_yaml_is_named(first):
-    with pytest.raises(YamlError, match=r"job:1: .* remove that line"):
-        read_yaml(f"{first}\napiVersion: v1\nkind: Pod\n", "job")
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("// exported\napiVersion: v1\nkind: Pod\n", 1),
+        ("# My job\n```yaml\nkind: Pod\n```\n", 2),
+        ("me@login:~$ cat a\nkind: Pod\nme@login:~$ cat b\nspec: {}\n", 3),
+        ("kind: Pod\n$ echo 'done'\n", 2),
+    ],
+)
+def test_a_line_that_is_not_yaml_is_named(text, line):
+    with pytest.raises(YamlError, match=rf"job:{line}: .* remove that line"):
+        read_yaml(text, "job")
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    ["$", "(base) [me@login ~]$", "me@laptop ml %", r"PS C:\Users\me>", "\x1b[32mme@login\x1b[0m:~$"],
+)
+def test_prompts_around_a_document_are_passed_over(prompt):
+    text = f"{prompt} cd ml\n{prompt} kubectl get pod \\\n> -o yaml\nkind: Pod\n{prompt} exit\n\n{prompt} "
+    assert read_yaml(text, "job") == {"kind": "Pod"}
+
+
+@pytest.mark.parametrize(
+    "text", ["a: |+\n  $ ls\n  ```\n\n", 'a: "x\n```\n$ ls"\n', "a: [x,\n$ ls]", "a: 1\n$ b: 2\n"]
+)
+def test_what_only_looks_like_a_prompt_stays(text):
+    for saved in (text, f"```yaml\n{text}" + "\n" * (not text.endswith("\n")) + "```\n"):
+        assert read_yaml(saved, "job") == yaml.safe_load(text)

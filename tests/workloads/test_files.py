@@ -73,6 +73,37 @@ def test_bad_input_is_refused_with_its_line_and_nothing_changes(fabricheck, tmp_
     assert (good.read_text(), bad.read_text()) == (JOB, text)
 
 
+README = "---\nkind: ConfigMap\napiVersion: v1\ndata:\n  README: |+\n    me@login:~$ ls\n    ```\n\n"
+
+
+@pytest.mark.parametrize(
+    ("above", "text", "below"),
+    [
+        ("me@login:~$ kubectl get job train -o yaml\n", JOB, ""),
+        ("\n```console\n$ cat job.yaml\n", JOB + README, "$ \n```\n\n"),
+        ("```yaml\r\n", JOB.replace("\n", "\r\n"), "```"),
+        ("me@login:~$ cat job.json\n", json.dumps(workload(), indent=1) + "\n", "me@login:~$ "),
+    ],
+    ids=["prompt", "both", "CRLF", "JSON"],
+)
+def test_a_capture_is_printed_bare_and_edited_where_it_stands(fabricheck, tmp_path, above, text, below):
+    path, saved = tmp_path / "job.yaml", (above + text + below).encode()
+
+    def run(content, *command):
+        path.write_bytes(content)
+        return fabricheck(*command, path).stdout_bytes
+
+    padded = ("\n" * above.count("\n") + text).encode()
+    assert run(saved, "lint", "--format", "json") == run(padded, "lint", "--format", "json") != b""
+    injected = run(text.encode(), "inject")
+    assert run(saved, "inject") == injected
+    assert run(saved, "inject", "--remove") == text.encode()
+    run(saved, "inject", "-i")
+    assert path.read_bytes() == above.encode() + injected + below.encode()
+    assert "kubectl refuses" in fabricheck("inject", "-i", "--remove", path).stderr
+    assert path.read_bytes() == saved
+
+
 def test_other_objects_pass_through(fabricheck):
     rule = 'apiVersion: monitoring.coreos.com/v1\nkind: PrometheusRule\nspec: {text: "{{ $value }}"}\n---\n'
     result = fabricheck("inject", stdin=rule + JOB)

@@ -70,13 +70,13 @@ def _fits(option: click.Option, item: Any, ctx: click.Context) -> bool:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    from fabricheck.formats.text import read_text, unfenced
+    from fabricheck.formats.text import captured_document, read_text
 
     if sys.version_info >= (3, 11):
         import tomllib
     else:
         import tomli as tomllib
-    text = unfenced(read_text(path, limit=_LIMIT))
+    text = captured_document(read_text(path, limit=_LIMIT))
     if any(key.count(".") >= _MOST_KEY_PARTS for key in re.split("[=,\n]", _STRING_OR_COMMENT.sub("", text))):
         raise InputError(f"{path} has a dotted key of more than {_MOST_KEY_PARTS} parts")
     try:

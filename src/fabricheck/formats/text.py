@@ -22,11 +22,16 @@ _BLOCK = 2**16  # with larger blocks the allocator maps and unmaps pages for eac
 _LONGEST_LINE = 2**20
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-B]|[=>78])")
 _FENCE = re.compile(r"^```\w*[ \t\r]*$", re.MULTILINE)
-# Debian's `me@login:~$`, Red Hat's `[me@login ~]$`, either after conda's `(base)`, or a bare `$`.
 _PROMPT = re.compile(
-    r"^(?:\([\w.-]+\) )?(?:[\w.-]+@[\w.-]+:[~/]\S*[$#]|\[[\w.-]+@[\w.-]+ [^\]\n]*\][$#]|\$)(?: .*)?$",
+    r"^(?:\([\w.-]+\) )?"  # conda's (base)
+    r"(?:[\w.-]+@[\w.-]+:[~/]\S*[$#]"  # Debian's me@login:~$
+    r"|\[[\w.-]+@[\w.-]+ [^\]\n]*\][$#]"  # Red Hat's [me@login ~]$
+    r"|[\w.-]+@[\w.-]+ \S+ %"  # macOS's me@laptop ~ %
+    r"|PS [A-Z]:\\[^>\n]*>"  # PowerShell's PS C:\Users\me>
+    r"|\$)(?P<command> .*)?$",
     re.MULTILINE,
 )
+_ENDS_A_VALUE = re.compile(r"""["'\]}]|: """)  # or a key, in YAML or TOML
 _OBJECT_START = re.compile(r'^[ \t]*\{\s*"', re.MULTILINE)
 _MOST_LINES_AROUND = 12  # of prompts, comments and a login's banner; with more, the text is a log
 _LONE_RETURNS = re.compile(r"\r+\n?")
@@ -98,7 +103,57 @@ def unfenced(text: str) -> str:
 
 def without_prompts(text: str) -> str:
     """For a list or a table, in which a shell's prompt would pass for a row. The lines keep their numbers."""
-    return _PROMPT.sub("", text) if "$" in text or "@" in text else text
+    return _PROMPT.sub("", text) if "$" in text or "@" in text or "PS " in text else text
+
+
+def is_prompt_or_fence(line: str) -> bool:
+    line = clean(line).strip("\n")
+    return bool(_FENCE.fullmatch(line) or _PROMPT.fullmatch(line))
+
+
+def split_capture(text: str) -> tuple[str, str, str]:
+    """The prompts and fences above a document, the document, and those below it, which add up to the text.
+
+    Lines in between are never touched, since a value may hold a script or a README.
+    """
+    start = _length_above(text)
+    end = len(text) - _length_below(text[start:])
+    return text[:start], text[start:end], text[end:]
+
+
+def captured_document(text: str) -> str:
+    """Without the prompts and fences around it. The lines keep their numbers."""
+    above, document, _ = split_capture(text)
+    return "\n" * above.count("\n") + document
+
+
+def _length_above(text: str) -> int:
+    length = position = 0
+    continues_command = False
+    for line in text.split("\n", _MOST_LINES_AROUND)[:_MOST_LINES_AROUND]:
+        position += len(line) + 1
+        if continues_command or is_prompt_or_fence(line):
+            length, continues_command = position, line.rstrip().endswith(" \\")
+        elif line.strip():
+            break
+    return min(length, len(text))
+
+
+def _length_below(text: str) -> int:
+    length, position = 0, -1
+    for line in text.rsplit("\n", _MOST_LINES_AROUND)[::-1][:_MOST_LINES_AROUND]:
+        position += len(line) + 1
+        if is_prompt_or_fence(line) and not _may_end_a_value(line):
+            length = position
+        elif line.strip():
+            break
+    return length
+
+
+def _may_end_a_value(line: str) -> bool:
+    """The last line of a quoted script can look like a prompt, but it has the closing quote."""
+    prompt = _PROMPT.match(clean(line))
+    return bool(prompt and _ENDS_A_VALUE.search(prompt["command"] or ""))
 
 
 def from_json_object(text: str) -> str:

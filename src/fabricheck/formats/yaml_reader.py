@@ -15,6 +15,7 @@ from typing import Any, Literal, NoReturn
 
 import yaml
 
+from fabricheck.formats.text import captured_document, is_prompt_or_fence
 from fabricheck.model.errors import InputError
 
 MOST_LEVELS = 100
@@ -34,7 +35,7 @@ _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 # Text that libyaml would refuse is swapped for as many other characters, so that positions stay true.
 _PLACEHOLDER = re.compile(r"\$\{([A-Za-z_][^{}\s\"'\\]*)\}")
 _UNMASK = {0xFDD0: "{", 0xFDD1: "}"}
-_NOT_YAML = re.compile(r"\s*(```|//|\$ )")  # a code fence, a comment of another language, or a prompt
+_FOREIGN_COMMENT = re.compile(r"\s*//")
 _SURROGATE = re.compile(r"(?<!\\)\\u[dD][89a-fA-F]")
 _BACKSLASH_OR_PAIR = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 
@@ -96,7 +97,8 @@ def read_tree(text: str, file: str, first_line: int = 1) -> Node | None:
 
 
 def read_yaml(text: str, file: str, unquoted: Callable[[str], Any] = str) -> Any:
-    root = _only(_value_trees(text, file, 1, unquoted), file, "it has a second document")
+    """One document, which may stand between prompts or in a code fence."""
+    root = _only(_value_trees(captured_document(text), file, 1, unquoted), file, "it has a second document")
     return root.value if root else None
 
 
@@ -247,12 +249,20 @@ class _Composer:
             reason += f" ({error.context} that starts on line {self.first_line + context.line})"
         if mark and self.text[mark.index : mark.index + 1] == "\t":
             reason += "; indent with spaces, not tabs"
-        elif stray := _NOT_YAML.match(self.text):
-            line = self._line_at(stray.end())
-            reason = f"not valid YAML: it starts with {stray[1]!r}; remove that line"
+        elif comment := _FOREIGN_COMMENT.match(self.text):
+            line = self._line_at(comment.end())
+            reason = "not valid YAML: it starts with '//'; remove that line"
+        elif stray := self._prompt_or_fence_near(line):
+            line, reason = stray, "not valid YAML: this is a shell's prompt or a code fence; remove that line"
         elif (first := self.text.find("\xa0")) >= 0:
             reason += f"; line {self._line_at(first)} has a no-break space, as text from a web page may"
         self._refuse(min(line, self._line_at(len(self.text) - 1)), reason)
+
+    def _prompt_or_fence_near(self, line: int) -> int | None:
+        """The parser may stumble only on the next line."""
+        near = range(max(line - 1, self.first_line), line + 1)
+        lines = self.text.split("\n")[near.start - self.first_line : near.stop - self.first_line]
+        return next((at for at, words in zip(near, lines, strict=False) if is_prompt_or_fence(words)), None)
 
     def _line_at(self, position: int) -> int:
         return self.first_line + self.text.count("\n", 0, position)

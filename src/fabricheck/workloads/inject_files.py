@@ -12,6 +12,8 @@ from fabricheck.workloads.inject import Injection, gpudirect_request, inject_sou
 from fabricheck.workloads.options import InjectOptions
 from fabricheck.workloads.survey import survey_files
 
+_CAPTURE = "kubectl refuses its prompt or code fence, which -i and --diff keep and other output leaves out"
+
 
 @dataclass(frozen=True)
 class Injected:
@@ -28,6 +30,7 @@ def inject(paths: Iterable[str | Path], options: InjectOptions | None = None) ->
     files = [inject_source(source, options, found) for source in found.sources]
     notes = [f"{one.place}: {one.message}; passed on as it is" for one in found.skipped]
     notes += [f"{file}: its folder was left out; run {line}" for file, line in found.unrendered.items()]
+    notes += [f"{source.name}: {_CAPTURE}" for source in found.sources if source.is_capture]
     notes += [note for file in files for note in file.notes]
     if not any(file.templates for file in files):
         if options.remove:

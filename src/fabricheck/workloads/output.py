@@ -16,9 +16,13 @@ _BASE64 = re.compile(r"([A-Za-z0-9+/]{40})[A-Za-z0-9+/=]{200,}")
 
 
 def as_stream(injections: list[Injection]) -> bytes:
-    """One file comes back in its own encoding. Several become one YAML stream with each ConfigMap once."""
+    """One file comes back in its own encoding. Several become one YAML stream with each ConfigMap once.
+
+    This is for kubectl, so the prompts or the code fence of a capture are left out.
+    """
     if len(injections) == 1:
-        return injections[0].data
+        only = injections[0]
+        return only.source.encode_bare(only.text) if only.source.is_capture else only.data
     pieces, seen = [], set[config_map.Address]()
     for injection in injections:
         documents = config_map.without_config_maps(injection.documents, seen)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fabricheck.formats.text import read_bytes, sniff_encoding, source_name
+from fabricheck.formats.text import read_bytes, sniff_encoding, source_name, split_capture
 from fabricheck.formats.yaml_reader import MOST_VALUES
 from fabricheck.model.errors import InputError
 from fabricheck.workloads import unrendered
@@ -34,7 +34,10 @@ _DOCUMENT_END = re.compile(r"\.\.\.\s")
 
 @dataclass(frozen=True)
 class Source:
-    """`found` is true for a file that was not named but lay in a folder."""
+    """`found` is true for a file that was not named but lay in a folder.
+
+    `above` and `below` are the prompts or the code fence that the documents were saved with.
+    """
 
     path: str
     found: bool
@@ -44,6 +47,12 @@ class Source:
     bom: bytes
     old_mac_lines: bool
     ends_line: bool
+    above: str
+    below: str
+
+    @property
+    def is_capture(self) -> bool:
+        return bool(self.above or self.below)
 
     @property
     def name(self) -> str:
@@ -54,9 +63,12 @@ class Source:
         return "".join(document.text for document in self.documents)
 
     def encode(self, text: str) -> bytes:
-        """Text, written the way this file was."""
-        if not self.ends_line:
-            text = text.removesuffix("\n").removesuffix("\r")
+        """The file as it would be with this text for its documents."""
+        text = self.above + text + self.below
+        return self.encode_bare(text if self.ends_line else text.removesuffix("\n").removesuffix("\r"))
+
+    def encode_bare(self, text: str) -> bytes:
+        """In the file's encoding, with nothing around it."""
         return self.bom + (text.replace("\n", "\r") if self.old_mac_lines else text).encode(self.encoding)
 
 
@@ -90,8 +102,9 @@ def load(data: bytes, path: str, found: bool = False) -> Source:
     old_mac_lines = "\r" in text and "\n" not in text
     text = text.replace("\r", "\n") if old_mac_lines else text
     ends_line = text.endswith("\n")  # kubectl reads every line as if it had an end
-    documents = tuple(_documents(text if ends_line else text + newline_of(text), name))
-    return Source(path, found, data, documents, encoding, bom, old_mac_lines, ends_line)
+    above, text, below = split_capture(text if ends_line else text + newline_of(text))
+    documents = tuple(_documents(text, name, first_line=above.count("\n") + 1))
+    return Source(path, found, data, documents, encoding, bom, old_mac_lines, ends_line, above, below)
 
 
 def _decode(data: bytes, encoding: str, name: str) -> tuple[str, str]:
@@ -103,8 +116,8 @@ def _decode(data: bytes, encoding: str, name: str) -> tuple[str, str]:
         raise InputError(f"{name}:{line}: not {encoding.upper()} text; save the file as UTF-8") from error
 
 
-def _documents(text: str, name: str) -> Iterator[Document]:
-    line, values = 1, 0
+def _documents(text: str, name: str, first_line: int) -> Iterator[Document]:
+    line, values = first_line, 0
     for piece in _json_stream(text) or _yaml_stream(text):
         document = Document(name, line, piece, None) if _is_end_mark(piece) else parse(piece, name, line)
         values += document.root.size if document.root else 0

@@ -14,6 +14,8 @@ def doubling(times):
         "spec:\r\n  hostIPC: true\r\n",
         '\ufeff{"spec": {"hostIPC": true}}',
         "hostIPC: yes",
+        "```yaml\nhostIPC: true\n```\n",
+        'me@login:~$ cat patch\n{"hostIPC":true}\nme@login:~$ ',
         "apiVersion: v1\nkind: Pod\nspec: {hostIPC: true}",
         "kind: Job\nspec: {template: {spec: {hostIPC: true}}}",
     ],

@@ -52,6 +52,7 @@ def test_a_pod_uses_its_service_account(tmp_path, monkeypatch):
         ("", "no current context"),
         ("just words", "not a kubeconfig"),
         ("users:\n- token: hunter22: x", "not valid YAML at line 2"),
+        ("me@login:~$ kubectl config view\nusers:\n- token: hunter22: x", "not valid YAML at line 3"),
         ("current-context: a\ncontexts: [3]", "must list named entries"),
         (json.dumps({**kubeconfig(SERVER), "current-context": "prod"}), "no context 'prod'; it has: test"),
         (json.dumps({**kubeconfig(SERVER), "users": []}), "no user 'test'"),
@@ -64,6 +65,11 @@ def test_a_bad_file_is_named(tmp_path, text, words):
         find_context(ClusterAccess(tmp_path / "config"))
     assert str(tmp_path) in str(error.value)
     assert "hunter22" not in str(error.value)
+
+
+def test_a_file_from_a_ticket_is_read(tmp_path):
+    (tmp_path / "config").write_text(f"```\n$ cat config\n{json.dumps(kubeconfig(SERVER))}\n$\n```\n")
+    assert find_context(ClusterAccess(tmp_path / "config")).cluster["server"] == SERVER
 
 
 def test_no_proxy_takes_address_ranges(monkeypatch):
