@@ -97,6 +97,7 @@ def test_help_has_an_example_and_loads_nothing_heavy(name):
     assert f"fabricheck {name}" in shown.stdout.split("Example")[1]
     imported = {line.rpartition("|")[2].strip() for line in shown.stderr.splitlines()}
     assert not imported & {"rich", "torch", "jinja2", "yaml", "httpx2", "asyncio"}
+    assert name != "patrol" or "fabricheck.watcher.model" not in imported
 
 
 @pytest.mark.parametrize("name", COMMANDS)

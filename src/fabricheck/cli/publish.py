@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from fabricheck.cli.common import Command, build, finish, options_from, progress
-from fabricheck.patrol.options import PublishOptions
+from fabricheck.patrol.publish_options import PublishOptions
 from fabricheck.schedulers.kubernetes.api.access import ClusterAccess
 
 

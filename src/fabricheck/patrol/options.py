@@ -1,4 +1,4 @@
-"""The options of `patrol` and `publish`."""
+"""The options of `patrol`."""
 
 from __future__ import annotations
 
@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from fabricheck.model.options import option, same_option
 from fabricheck.model.units import parse_duration
 from fabricheck.run.options import DrainOptions
-from fabricheck.watcher.options import WatchOptions
-from fabricheck.watcher.paths import USUAL_STATE
 
 
 @dataclass(frozen=True)
@@ -42,14 +40,3 @@ class RoundTarget:
     timeout: float = option(
         300.0, "Deadline for each test of a round.", metavar="TIME", parse=parse_duration, minimum=1
     )
-
-
-@dataclass(frozen=True)
-class PublishOptions:
-    node: str | None = option(
-        None, "This node's name in Kubernetes.  [default: the host name]", metavar="NAME"
-    )
-    state: str = option(USUAL_STATE, "The watcher's history.", metavar="DIR")
-    interval: float = same_option(WatchOptions, "interval")
-    once: bool = option(False, "Publish once, and exit with the verdict's status.")
-    ignore: tuple[str, ...] = same_option(WatchOptions, "ignore")

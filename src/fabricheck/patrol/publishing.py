@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from fabricheck.model.errors import CannotTell
 from fabricheck.model.findings import Finding, verdict_of
-from fabricheck.patrol.options import PublishOptions
+from fabricheck.patrol.publish_options import PublishOptions
 from fabricheck.schedulers.base import Progress
 from fabricheck.schedulers.kubernetes.api.client import Client
 from fabricheck.schedulers.kubernetes.health import HEARTBEAT_S, set_health
