@@ -163,7 +163,7 @@ def test_a_word_in_another_case_makes_no_mismatch(tmp_path, word):
         (tmp_path / "rank0.json").write_text(dump)
         return explain([tmp_path / "rank0.json", JOBS / "frozen/trace_1", JOBS / "frozen/trace_2"]).findings
 
-    assert findings(text.replace(f'"{word}"', f'"{word.upper()} "')) == findings(text)
+    assert findings(text.replace(f'"{word}"', f'"{word.upper()}. "')) == findings(text)
 
 
 def test_an_answer_of_ras_may_have_its_keys_in_another_order(tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 from math import prod
@@ -36,8 +37,13 @@ def text(value: Any) -> str:
 
 
 def word(value: Any) -> str:
-    """A name out of PyTorch's own vocabulary, where another case or a stray space makes no other name."""
-    return text(value).strip().lower()
+    """One of PyTorch's own names. Retyped in another case or with a stray stop, it is still that name."""
+    return _plain(text(value))
+
+
+@lru_cache(maxsize=4096)
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).strip(" .").lower()
 
 
 def group_of(entry: Entry) -> str:
