@@ -41,9 +41,12 @@ _BACKSLASH_OR_PAIR = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2
 
 
 class YamlError(InputError):
-    def __init__(self, file: str, line: int, reason: str) -> None:
-        super().__init__(f"{file}:{line}: {reason}")
-        self.line, self.reason = line, reason
+    """`advice` is the end of the reason. Unlike the rest, it never quotes the text."""
+
+    def __init__(self, file: str, line: int, problem: str, advice: str = "") -> None:
+        self.line, self.advice = line, advice
+        self.reason = f"{problem}; {advice}" if advice else problem
+        super().__init__(f"{file}:{line}: {self.reason}")
 
 
 class YamlTooLarge(YamlError):
@@ -244,19 +247,20 @@ class _Composer:
     def _refuse_syntax(self, error: yaml.MarkedYAMLError) -> NoReturn:
         mark, context = error.problem_mark or error.context_mark, error.context_mark
         line = self.first_line + (mark.line if mark else 0)
-        reason = f"not valid YAML: {error.problem}"
+        reason, advice = f"not valid YAML: {error.problem}", ""
         if context and mark and context.line != mark.line:
             reason += f" ({error.context} that starts on line {self.first_line + context.line})"
         if mark and self.text[mark.index : mark.index + 1] == "\t":
-            reason += "; indent with spaces, not tabs"
+            advice = "indent with spaces, not tabs"
         elif comment := _FOREIGN_COMMENT.match(self.text):
             line = self._line_at(comment.end())
-            reason = "not valid YAML: it starts with '//'; remove that line"
+            reason, advice = "not valid YAML", "it starts with '//', so remove that line"
         elif stray := self._prompt_or_fence_near(line):
-            line, reason = stray, "not valid YAML: this is a shell's prompt or a code fence; remove that line"
+            line = stray
+            reason, advice = "not valid YAML", "it is a shell's prompt or a code fence, so remove that line"
         elif (first := self.text.find("\xa0")) >= 0:
-            reason += f"; line {self._line_at(first)} has a no-break space, as text from a web page may"
-        self._refuse(min(line, self._line_at(len(self.text) - 1)), reason)
+            advice = f"line {self._line_at(first)} has a no-break space, as text from a web page may"
+        raise YamlError(self.file, min(line, self._line_at(len(self.text) - 1)), reason, advice)
 
     def _prompt_or_fence_near(self, line: int) -> int | None:
         """The parser may stumble only on the next line."""

@@ -53,6 +53,8 @@ def test_a_pod_uses_its_service_account(tmp_path, monkeypatch):
         ("just words", "not a kubeconfig"),
         ("users:\n- token: hunter22: x", "not valid YAML at line 2"),
         ("me@login:~$ kubectl config view\nusers:\n- token: hunter22: x", "not valid YAML at line 3"),
+        ("users:\n\t- token: hunter22", "at line 2; indent with spaces"),
+        ("# Mine\n```\nusers: [hunter22]\n```\n", "at line 2; it is a shell's prompt or a code fence"),
         ("current-context: a\ncontexts: [3]", "must list named entries"),
         (json.dumps({**kubeconfig(SERVER), "current-context": "prod"}), "no context 'prod'; it has: test"),
         (json.dumps({**kubeconfig(SERVER), "users": []}), "no user 'test'"),

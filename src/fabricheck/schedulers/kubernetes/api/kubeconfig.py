@@ -94,7 +94,8 @@ def _read(path: Path) -> Json:
         document = read_yaml(read_text(path, limit=_LIMIT), str(path)) or {}
     except YamlError as error:
         # Its reason may quote a credential.
-        raise InputError(f"{path} is not valid YAML at line {error.line}") from None
+        advice = f"; {error.advice}" if error.advice else ""
+        raise InputError(f"{path} is not valid YAML at line {error.line}{advice}") from None
     if not isinstance(document, dict):
         raise InputError(f"{path} is not a kubeconfig")
     return document
