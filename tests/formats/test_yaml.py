@@ -3,7 +3,13 @@ import json
 import pytest
 import yaml
 
-from fabricheck.formats.yaml_reader import YamlError, as_kubernetes_reads, read_yaml, read_yaml_stream
+from fabricheck.formats.yaml_reader import (
+    YamlError,
+    as_kubernetes_reads,
+    read_tree,
+    read_yaml,
+    read_yaml_stream,
+)
 from fabricheck.formats.yaml_text import to_yaml
 
 # What `kubectl` makes of each without quotes.
@@ -113,3 +119,10 @@ def test_prompts_around_a_document_are_passed_over(prompt):
 def test_what_only_looks_like_a_prompt_stays(text):
     for saved in (text, f"```yaml\n{text}" + "\n" * (not text.endswith("\n")) + "```\n"):
         assert read_yaml(saved, "job") == yaml.safe_load(text)
+
+
+def test_the_halves_of_an_emoji_are_joined_only_where_escapes_count():
+    halves = r"\ud83d\ude00"
+    text = f"""- "\\\\{halves}"\n- "\\{halves[:6]}"\n- "{halves[:6]}"\n- '{halves}'\n- |-\n  {halves}\n"""
+    expected = ["\\😀", halves[:6], "\ufffd", halves, halves]
+    assert read_yaml(text, "file") == read_tree(text, "file").value == expected

@@ -112,6 +112,11 @@ def test_other_objects_pass_through(fabricheck):
     assert fabricheck("inject", "--skip-unknown", stdin=foreign).stdout == foreign
 
 
+def test_an_escaped_emoji_stays_the_same_in_copies(fabricheck):
+    text = json.dumps(workload()).replace("train:1", "train\\ud83d\\ude00")
+    assert fabricheck("inject", stdin=text).stdout.count("train\\ud83d\\ude00") == 2
+
+
 def test_placeholders_and_octal_numbers_keep_their_spelling_in_copies(fabricheck):
     text = JOB.replace(
         "image: train:1", "image: ${IMAGE}\n        securityContext: {runAsUser: ${UID}, runAsGroup: 010}"

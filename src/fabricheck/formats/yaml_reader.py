@@ -6,7 +6,6 @@ stays text, so a host may be called `0123` or `no`, unless the caller asks for `
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -34,10 +33,10 @@ _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 # Text that libyaml would refuse is swapped for as many other characters, so that positions stay true.
 _PLACEHOLDER = re.compile(r"\$\{([A-Za-z_][^{}\s\"'\\]*)\}")
-_UNMASK = {0xFDD0: "{", 0xFDD1: "}"}
+_BACKSLASH_OR_HALF = re.compile(r"(\\\\)|\\(?=u[dD][89a-fA-F][0-9a-fA-F]{2})")
+_MASKED_HALVES = re.compile("(?:\ufdd2u[0-9a-fA-F]{4})+")
+_UNMASK = {0xFDD0: "{", 0xFDD1: "}", 0xFDD2: "\\"}
 _FOREIGN_COMMENT = re.compile(r"\s*//")
-_SURROGATE = re.compile(r"(?<!\\)\\u[dD][89a-fA-F]")
-_BACKSLASH_OR_PAIR = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 
 
 class YamlError(InputError):
@@ -124,15 +123,25 @@ def as_kubernetes_reads(text: str) -> Any:
     return float(digits) if _FLOAT.fullmatch(digits) else text
 
 
-def join_surrogates(text: str) -> str:
-    """JSON escapes a character such as an emoji in two halves, which YAML does not allow."""
-    return _BACKSLASH_OR_PAIR.sub(lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text)
+def _masked(text: str) -> str:
+    text = _BACKSLASH_OR_HALF.sub(lambda found: found[1] or "\ufdd2", text)
+    return _PLACEHOLDER.sub("$\ufdd0\\1\ufdd1", text)
+
+
+def _unmasked(value: str, style: str | None) -> str:
+    if style == '"':  # the only style with escapes
+        value = _MASKED_HALVES.sub(_joined_halves, value)
+    return value.translate(_UNMASK)
+
+
+def _joined_halves(halves: re.Match[str]) -> str:
+    """A half that stands alone becomes the replacement character, as in Kubernetes."""
+    return bytes.fromhex(halves[0].replace("\ufdd2u", "")).decode("utf-16-be", "replace")
 
 
 def _value_trees(text: str, file: str, first_line: int, unquoted: Callable[[str], Any]) -> list[Node]:
     # Only aliases give a text more values than characters, so a long list of nodes is within the limit.
     most_values = max(_most_values(text), len(text))
-    text = join_surrogates(text)
     return _Composer(text, file, first_line, unquoted, most_values, keys_may_repeat=False).compose()
 
 
@@ -157,8 +166,7 @@ class _Composer:
     anchors: dict[str, Node] = field(default_factory=dict)
 
     def compose(self) -> list[Node]:
-        masked = _PLACEHOLDER.sub("$\ufdd0\\1\ufdd1", _SURROGATE.sub(r"\\uE0", self.text))
-        self.events: Iterator[Any] = yaml.parse(masked, _LOADER)
+        self.events: Iterator[Any] = yaml.parse(_masked(self.text), _LOADER)
         try:
             return list(self._documents())
         except yaml.MarkedYAMLError as error:
@@ -203,7 +211,7 @@ class _Composer:
         return node
 
     def _scalar(self, event: yaml.ScalarEvent) -> Any:
-        text = event.value if event.value.isascii() else event.value.translate(_UNMASK)
+        text = event.value if event.value.isascii() else _unmasked(event.value, event.style)
         if event.style or event.tag:
             return text
         if text in _CONSTANTS:

@@ -7,11 +7,12 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from fabricheck.formats.yaml_reader import Bare, join_surrogates
+from fabricheck.formats.yaml_reader import Bare
 
 _SURELY_TEXT = re.compile(r"(?:[A-Za-z_/]|--?[a-z])[\w./+=@-]*(?::[\w./+=@-]+)*", re.ASCII)
 _YAML_WORDS = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
 _SAFE_IN_FLOW = re.compile(r"(?:\$\{[^}]*\}|[^,\[\]{}:?\n])+")
+_BACKSLASH_OR_PAIR = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 _FITS_A_LITERAL = re.compile(r"[!-~][ -~]*\n(?:[ -~]+\n)*")
 
 
@@ -61,7 +62,7 @@ class Layout:
             return value
         if value.isprintable() and "'" not in value and ('"' in value or "\\" in value):
             return f"'{value}'"
-        return join_surrogates(json.dumps(value, ensure_ascii=not value.isprintable()))
+        return _join_surrogates(json.dumps(value, ensure_ascii=not value.isprintable()))
 
     def spread(self, value: Any, unit: str) -> list[str]:
         """A value for a flow collection that has an entry on each line."""
@@ -87,6 +88,11 @@ class Layout:
             head, body = self.value(item)
             lines += [f"{self.inline(key)}:{head}", *body]
         return lines
+
+
+def _join_surrogates(text: str) -> str:
+    """JSON escapes a character such as an emoji in two halves, which YAML does not allow."""
+    return _BACKSLASH_OR_PAIR.sub(lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text)
 
 
 def indented(lines: list[str], columns: int) -> list[str]:
