@@ -175,6 +175,7 @@ class MadeUpChild(child.Child):
                 what = {"op": op, "index": index, "rank": self.task.rank, "bytes": size}
                 timing = {"time_us": time_us, "spread_us": round(time_us / 200, 3), "method": "cuda-events"}
                 rest = {"iterations": 20, "last": size == sizes[-1], "wrong": None, "moe": None}
+                rest |= {} if IS_0_1 else {"graph_mixing": False}
                 self.emit("reading", {**what, **timing, **rest})
 
     def training(self):

@@ -7,7 +7,8 @@ from typing import Literal
 
 import pytest
 
-from fabricheck.model.codec import DecodeError, decode, encode
+from fabricheck.agent.wire import in_columns
+from fabricheck.model.codec import DecodeError, decode, decode_columns, encode
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,25 @@ def test_a_value_survives_json(seed):
     )
     tree = Tree(leaves, (seed, "x"), {-seed: rng.choice([None, *leaves])})
     assert decode(Tree, json.loads(json.dumps(encode(tree)))) == tree
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_records_in_columns_decode_as_they_do_one_by_one(seed):
+    rng = random.Random(seed)
+    keys = rng.choice([("name", "level", "rate"), ("rate", "level", "name"), ("name", "rate")])
+    choices = {"name": ["a", "b"], "level": ["low", "high"], "rate": rng.sample([None, 1, 2.5], 2)}
+    records = [{key: rng.choice(choices[key]) for key in keys} for _ in range(rng.randrange(2, 6))]
+    assert decode_columns(Leaf, in_columns(records)) == [decode(Leaf, record) for record in records]
+
+
+@pytest.mark.parametrize("records", [[{"a": 1}], [{"a": 1}, {"b": 1}], [{"a": 1}, None], [{}, {}], [1, 2]])
+def test_records_that_make_no_table_stay_as_they_are(records):
+    assert in_columns(records) == records
+
+
+def test_a_wrong_value_in_a_column_is_refused():
+    with pytest.raises(DecodeError, match=r"Leaf\.rate should be a number"):
+        decode_columns(Leaf, {"name": ["a", "b"], "level": ["low", "low"], "rate": [None, "fast"]})
 
 
 def test_fields_can_be_added_in_either_direction():

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from fabricheck.model.measurements import WrongData
 from fabricheck.model.steps import Step, Task
 from fabricheck.schedulers import live_step, roster
 from fabricheck.schedulers.base import RunFault
@@ -173,6 +174,9 @@ def test_a_large_step_keeps_digests_and_the_whole_log_of_a_task_that_failed(toy,
     with toy(2) as session:
         good, bad = session.run(Step("survey", "toy", tasks, reads_logs=reads_logs)).tasks
     assert good.ok and good.records("many", list[int]) == [list(range(1000))]
+    for task in (good, bad):
+        assert task.records("wrong", WrongData) == [WrongData(rank, 1, (rank,)) for rank in range(40)]
+        assert task.last_record("wrong", WrongData).rank == 39
     assert os.path.exists(good.log.path) == reads_logs
     assert good.output.count("via NET/IB/0") <= 2 and ("via NET/IB/0" in good.output) == reads_logs
     assert Path(bad.log.path).read_text().count("via NET/IB/0") == 3000 and "bad luck" in bad.output

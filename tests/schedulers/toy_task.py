@@ -21,6 +21,8 @@ def write_a_log(context, act):
         for peer in range(3000):
             print(f"node:7:7 [0] NCCL INFO Channel 00/0 : 0[0] -> {peer}[0] [send] via NET/IB/0")
         context.emit("many", list(range(1000)))
+        for rank in range(40):
+            context.emit("wrong", {"rank": rank, "elements": 1, "senders": [rank], "at_fault": False})
         assert act == "nccl", "bad luck"
     if act == "noise":
         for _ in range(800):

@@ -41,6 +41,14 @@ def unpack(line: bytes) -> Message | None:
     return message if "type" in message else None
 
 
+def in_columns(records: list[Any]) -> list[Any] | Message:
+    """Objects with the same keys become a list for each key, which is far quicker to decode. Others stay."""
+    keys = records[0].keys() if len(records) > 1 and isinstance(records[0], dict) else None
+    if keys and all(isinstance(record, dict) and record.keys() == keys for record in records):
+        return {key: [record[key] for record in records] for key in keys}
+    return records
+
+
 def squeeze(value: list[Any] | Message) -> Any:
     """A part of a message. A long one becomes a compressed string, which a relay need not open."""
     text = _compact(value)

@@ -75,6 +75,21 @@ def decode(kind: type[T], value: Any) -> T:
         raise error.within(kind.__name__) from None
 
 
+def decode_columns(kind: type[T], columns: Mapping[str, list[Any]]) -> list[T]:
+    """As `decode`, for many objects that are given as a list for each key."""
+    record: Any = kind
+    if field_names(record) != tuple(columns):
+        return [decode(kind, dict(zip(columns, row))) for row in zip(*columns.values())]
+    decoded = []
+    for name, as_it_is, decoder, _ in _field_decoders(record):
+        column = columns[name]
+        try:
+            decoded.append(column if set(map(type, column)) == {as_it_is} else list(map(decoder, column)))
+        except DecodeError as error:
+            raise error.within(f"{kind.__name__}.{name}") from None
+    return list(map(kind, *decoded))
+
+
 @cache
 def field_names(kind: type) -> tuple[str, ...] | None:
     """None for anything but a dataclass."""
@@ -202,11 +217,8 @@ def _integer_key(key: str) -> int:
 
 
 def _dataclass_decoder(kind: Any) -> _Decoder:
-    fields: list[tuple[str, Any, _Decoder, bool]] = []  # filled on first use, since a class may hold itself
-
     def decode_dataclass(value: Any) -> Any:
-        if not fields:
-            fields[:] = [_field_decoder(kind, field) for field in dataclasses.fields(kind)]
+        fields = _field_decoders(kind)  # only now, since a class may hold itself
         _expect(isinstance(value, dict), value, "an object")
         arguments = {}
         try:
@@ -221,6 +233,11 @@ def _dataclass_decoder(kind: Any) -> _Decoder:
         return kind(**arguments)
 
     return decode_dataclass
+
+
+@cache
+def _field_decoders(kind: Any) -> list[tuple[str, Any, _Decoder, bool]]:
+    return [_field_decoder(kind, field) for field in dataclasses.fields(kind)]
 
 
 def _field_decoder(owner: type, field: dataclasses.Field[Any]) -> tuple[str, Any, _Decoder, bool]:

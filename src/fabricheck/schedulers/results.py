@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from fabricheck.agent.wire import unsqueeze
-from fabricheck.model.codec import decode
+from fabricheck.model.codec import decode, decode_columns
 from fabricheck.model.steps import StepOutcome, Task, TaskEnd
 from fabricheck.schedulers.task_log import TaskLog
 
@@ -18,7 +18,7 @@ T = TypeVar("T")
 class TaskResult:
     task: Task
     end: TaskEnd
-    emitted: tuple[tuple[str, Any], ...]  # each a name, and a list of values that may still be squeezed
+    emitted: tuple[tuple[str, Any], ...]  # each a name, and values that may be in columns and squeezed
     log: TaskLog
 
     @property
@@ -33,11 +33,17 @@ class TaskResult:
     def records(self, name: str, kind: type[T]) -> list[T]:
         """What the task emitted under `name`, also if it failed later."""
         parts = (values for emitted, values in self.emitted if emitted == name)
-        return [decode(kind, value) for values in parts for value in unsqueeze(values)]
+        return [record for part in parts for record in _decoded(kind, unsqueeze(part))]
 
     def last_record(self, name: str, kind: type[T]) -> T | None:
         parts = [values for emitted, values in self.emitted if emitted == name]
-        return decode(kind, unsqueeze(parts[-1])[-1]) if parts else None
+        if not parts:
+            return None
+        values = unsqueeze(parts[-1])
+        is_in_columns = isinstance(values, dict)
+        return decode(
+            kind, {key: column[-1] for key, column in values.items()} if is_in_columns else values[-1]
+        )
 
 
 @dataclass(frozen=True)
@@ -56,3 +62,9 @@ class StepResult:
         """For millions, which need not all be held at once."""
         for task in self.tasks:
             yield from task.records(name, kind)
+
+
+def _decoded(kind: type[T], values: Any) -> list[T]:
+    if isinstance(values, dict):
+        return decode_columns(kind, values)
+    return [decode(kind, value) for value in values]

@@ -16,7 +16,7 @@ from fabricheck.agent.settings import task_environment
 from fabricheck.agent.supervisor.link import messages
 from fabricheck.agent.supervisor.processes import Process, Processes
 from fabricheck.agent.supervisor.transcript import Transcript
-from fabricheck.agent.wire import END_OF_OUTPUT, LONGEST_DETAIL, Message, pack, squeeze, unsqueeze
+from fabricheck.agent.wire import END_OF_OUTPUT, LONGEST_DETAIL, Message, in_columns, pack, squeeze, unsqueeze
 from fabricheck.model.codec import decode
 from fabricheck.model.redaction import Redactor
 from fabricheck.model.steps import LogFilter, Task
@@ -154,7 +154,7 @@ class Child:
             self._send_records(name)
 
     def _send_records(self, name: str) -> None:
-        self._send({"type": "records", "name": name, "values": squeeze(self._records.pop(name))})
+        self._send({"type": "records", "name": name, "values": squeeze(in_columns(self._records.pop(name)))})
 
     async def _read_output(self, output: asyncio.StreamReader) -> None:
         """In whole lines, so that a secret is never split."""
