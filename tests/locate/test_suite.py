@@ -59,6 +59,7 @@ def gpu_run(gpus=2, down=()):
         evidence=evidence,
         options=CheckOptions(),
         steps=steps,
+        with_detected=lambda task: task,
         step=lambda step, judged: steps.append(step) or SimpleNamespace(tasks=()),
         session=SimpleNamespace(raise_if_over=lambda: None),
     )
@@ -132,6 +133,7 @@ def test_a_hung_pair_costs_its_own_time_out_and_no_other_result(tmp_path, monkey
             evidence=Evidence(Plan("test", "local", 4, 60, one_machine=True), layout=layout),
             options=CheckOptions(locate=LocateOptions(probe_timeout=5)),
             session=session,
+            with_detected=lambda task: task,
             step=lambda step, judged: session.run(step),
         )
         (freezer := threading.Thread(target=freeze_node0)).start()

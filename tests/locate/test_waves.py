@@ -41,6 +41,7 @@ def cluster(machine_of, *, busy=(), throttled=()):
     evidence = Evidence(Plan("test", "ssh", 8, 60), hosts=surveys, layout=tuple(map(Task, HOSTS)))
     session = SimpleNamespace(raise_if_over=lambda: None)
     run = SimpleNamespace(hosts=HOSTS, evidence=evidence, options=CheckOptions(), step=step, session=session)
+    run.with_detected = lambda task: task
     prober = AgentProber(run)
     ends = prober.seat(None)
     return prober, list(zip(ends[::2], ends[1::2], strict=True)), waves

@@ -61,7 +61,7 @@ class AgentProber:
         self._layout: dict[str, list[Task]] = {host: [] for host in run.hosts}
         for task in run.evidence.layout:
             if task.host in self._layout:
-                self._layout[task.host].append(task)
+                self._layout[task.host].append(run.with_detected(task))
         on_gpu = any(task.gpu is not None for task in run.evidence.layout)
         asked = run.options.locate.probe
         self.kind = asked if asked != "auto" else "nccl" if on_gpu else "tcp"

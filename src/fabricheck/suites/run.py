@@ -74,16 +74,18 @@ class Run:
         A failed task of a `judged` step becomes a finding without the suite's help. Raises RunFault if
         the run was already over: interrupted, out of time or without hosts.
         """
-        tasks = tuple(
-            replace(task, env_defaults={**self.detected.get(task.host, {}), **task.env_defaults})
-            if task.host in self.detected
-            else task
-            for task in step.tasks
-        )
+        tasks = tuple(map(self.with_detected, step.tasks))
         result = self.session.run(replace(step, tasks=tasks))
         if judged:
             self._record_step(result)
         return result
+
+    def with_detected(self, task: Task) -> Task:
+        """With the settings that were detected on its host, where it has none of its own."""
+        detected = self.detected.get(task.host, {})
+        if detected.keys() <= task.env_defaults.keys():
+            return task
+        return replace(task, env_defaults=detected | task.env_defaults)
 
     def _record_step(self, result: StepResult) -> None:
         evidence, outcome = self.evidence, result.outcome
