@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from fabricheck.model.redaction import Redactor
 from fabricheck.nccl.evidence import NcclProcess, Quote
@@ -80,6 +81,7 @@ def tells_something(info: str) -> bool:
     return states_fact(info) or _info_symptom(info) is not None
 
 
+@lru_cache(maxsize=1024)  # the ranks of a host say the same
 def _info_symptom(text: str) -> Sighting | None:
     sighting = recognise(text) if text.startswith(INFO_WITH_SYMPTOMS) else None
     return None if sighting and sighting.kind == UNEXPLAINED.id else sighting
@@ -272,6 +274,10 @@ def _with_symptoms(process: NcclProcess, stray: NcclProcess) -> NcclProcess:
 
 
 def quote_line(source: str, number: int, text: str) -> Quote:
+    return Quote(source, number, _quoted(text))
+
+
+@lru_cache(maxsize=1024)
+def _quoted(text: str) -> str:
     text = " ".join(text.split())
-    text = text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
-    return Quote(source, number, _REDACTOR.text(text))
+    return _REDACTOR.text(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")

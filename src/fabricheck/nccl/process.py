@@ -162,7 +162,7 @@ class ProcessLog:
         self._network = self._network or match[1]
 
     def _on_address(self, match: re.Match[str]) -> None:
-        self._addresses.update((address, name) for name, address in _ADDRESS.findall(match.string))
+        self._addresses.update(_addresses_in(match.string))
 
     def _on_devices(self, match: re.Match[str]) -> None:
         self._on_address(match)
@@ -239,6 +239,12 @@ def fact_patterns(*, for_each_peer: bool) -> list[str]:
 def _ports_in(text: str) -> Mapping[str, str]:
     """Each adapter's link layer."""
     return {_adapter_name(name, port): link for name, port, link in _PORT.findall(text)}
+
+
+@lru_cache(maxsize=1024)
+def _addresses_in(text: str) -> Mapping[str, str]:
+    """Each address's interface."""
+    return {address: name for name, address in _ADDRESS.findall(text)}
 
 
 def _adapter_name(device: str, port: str) -> str:

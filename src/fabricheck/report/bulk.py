@@ -19,6 +19,7 @@ MOST_PLAIN_HOSTS = 256
 _ITEMS_A_PIECE = 128  # each is opened alone, so that memory stays small
 _LEVEL = 3  # of zlib; higher ones take twice the time to save a tenth
 _ALWAYS_PLAIN = {("hosts",), ("measurements",), ("faults",), ("host_faults",), ("locate", "adapters")}
+_NAMES_AND_NUMBERS = {("locate", "readings")}  # with no text that could hold a secret
 
 _Path = tuple[str | int, ...]  # field names, keys and indices, from the evidence down
 _Change = Callable[[_Path, Any], Any]
@@ -77,7 +78,7 @@ def redacted(evidence: Evidence, redactor: Redactor) -> Evidence:
     for path, items in long_lists.items():
         kind, pieces = _kind_at(Evidence, path), list(_pieces(items))
         for index, piece in enumerate(pieces):
-            if redactor.may_change(json_text(piece)):
+            if path not in _NAMES_AND_NUMBERS and redactor.may_change(json_text(piece)):
                 pieces[index] = decode(kind, redactor.json(encode(piece)))
         evidence = _put(evidence, path, _joined(pieces))
     return evidence

@@ -43,7 +43,7 @@ from fabricheck.suites.run import Run
 
 _CLEANUP = declare("run.cleanup", ["warn"], "Something that the run created could not be removed")
 
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000  # so that those of a large step are gone before the next
 
 
 class PlannedRun:

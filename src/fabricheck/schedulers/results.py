@@ -14,7 +14,7 @@ from fabricheck.schedulers.task_log import TaskLog
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # not frozen, which is slow to build for every probe of a large run
 class TaskResult:
     task: Task
     end: TaskEnd
