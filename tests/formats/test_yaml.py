@@ -121,6 +121,21 @@ def test_what_only_looks_like_a_prompt_stays(text):
         assert read_yaml(saved, "job") == yaml.safe_load(text)
 
 
+@pytest.mark.parametrize(
+    ("prompt", "last_line", "value"),
+    [
+        ("me@login:~$", "a: xme@login:~$ ", "x"),
+        ("[me@login ~]$", "a: [x][me@login ~]$ exit\n", ["x"]),
+        ("me@login:~$", 'a: "me@login:~$ ls"', "me@login:~$ ls"),
+        ("me@login:~$", "a: |\n  me@login:~$ ls", "me@login:~$ ls"),
+        ("me@login:~$", "a: |\n  (me@login:~$ ls)\n  x", "(me@login:~$ ls)\nx"),
+        ("$", "a: ^x$", "^x$"),
+    ],
+)
+def test_the_prompt_after_a_file_with_no_last_line_end_is_passed_over(prompt, last_line, value):
+    assert read_yaml(f"{prompt} cat job\n{last_line}", "job") == {"a": value}
+
+
 def test_the_halves_of_an_emoji_are_joined_only_where_escapes_count():
     halves = r"\ud83d\ude00"
     text = f"""- "\\\\{halves}"\n- "\\{halves[:6]}"\n- "{halves[:6]}"\n- '{halves}'\n- |-\n  {halves}\n"""

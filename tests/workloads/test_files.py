@@ -104,6 +104,18 @@ def test_a_capture_is_printed_bare_and_edited_where_it_stands(fabricheck, tmp_pa
     assert path.read_bytes() == saved
 
 
+@pytest.mark.parametrize("text", [JOB.rstrip(), json.dumps(workload())], ids=["YAML", "JSON"])
+def test_a_prompt_that_joins_the_last_line_is_no_part_of_it(fabricheck, tmp_path, text):
+    path, above, below = tmp_path / "job.yaml", "me@login:~$ cat job.yaml\n", "me@login:~$ \nme@login:~$ "
+    path.write_text(above + text + below)
+    injected = fabricheck("inject", stdin=text).stdout
+    assert fabricheck("inject", path).stdout == injected + "\n"
+    fabricheck("inject", "-i", path)
+    assert path.read_text() == above + injected + below
+    fabricheck("inject", "-i", "--remove", path)
+    assert path.read_text() == above + text + below
+
+
 def test_other_objects_pass_through(fabricheck):
     rule = 'apiVersion: monitoring.coreos.com/v1\nkind: PrometheusRule\nspec: {text: "{{ $value }}"}\n---\n'
     result = fabricheck("inject", stdin=rule + JOB)

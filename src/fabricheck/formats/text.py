@@ -118,6 +118,7 @@ def split_capture(text: str) -> tuple[str, str, str]:
     """
     start = _length_above(text)
     end = len(text) - _length_below(text[start:])
+    end -= _length_of_joined_prompt(text[:start], text[start:end])
     return text[:start], text[start:end], text[end:]
 
 
@@ -148,6 +149,18 @@ def _length_below(text: str) -> int:
         elif line.strip():
             break
     return length
+
+
+def _length_of_joined_prompt(above: str, document: str) -> int:
+    """After a file with no last line end, the shell repeats its prompt on that line, as if in the value."""
+    prompts = [found[0].removesuffix(found["command"] or "") for found in _PROMPT.finditer(clean(above))]
+    if not prompts or prompts[-1] == "$":  # a value may well end in a bare $
+        return 0
+    before, prompt, command = document.rstrip().rpartition(prompts[-1])
+    is_joined = before and not before[-1].isspace()
+    if is_joined and is_prompt_or_fence(prompt + command) and not _may_end_a_value(prompt + command):
+        return len(document) - len(before)
+    return 0
 
 
 def _may_end_a_value(line: str) -> bool:

@@ -64,8 +64,9 @@ class Source:
 
     def encode(self, text: str) -> bytes:
         """The file as it would be with this text for its documents."""
-        text = self.above + text + self.below
-        return self.encode_bare(text if self.ends_line else text.removesuffix("\n").removesuffix("\r"))
+        if not self.ends_line:
+            text = text.removesuffix("\n").removesuffix("\r")
+        return self.encode_bare(self.above + text + self.below)
 
     def encode_bare(self, text: str) -> bytes:
         """In the file's encoding, with nothing around it."""
@@ -101,8 +102,9 @@ def load(data: bytes, path: str, found: bool = False) -> Source:
     encoding, text = _decode(data[len(bom) :], _BOMS.get(bom) or sniff_encoding(data), name)
     old_mac_lines = "\r" in text and "\n" not in text
     text = text.replace("\r", "\n") if old_mac_lines else text
+    above, text, below = split_capture(text)
     ends_line = text.endswith("\n")  # kubectl reads every line as if it had an end
-    above, text, below = split_capture(text if ends_line else text + newline_of(text))
+    text = text if ends_line else text + newline_of(text)
     documents = tuple(_documents(text, name, first_line=above.count("\n") + 1))
     return Source(path, found, data, documents, encoding, bom, old_mac_lines, ends_line, above, below)
 
