@@ -95,6 +95,8 @@ def test_a_capture_is_printed_bare_and_edited_where_it_stands(fabricheck, tmp_pa
 
     padded = ("\n" * above.count("\n") + text).encode()
     assert run(saved, "lint", "--format", "json") == run(padded, "lint", "--format", "json") != b""
+    assert "kubectl refuses" in fabricheck("lint", stdin=saved).stderr
+    assert not fabricheck("lint", stdin=text).stderr
     injected = run(text.encode(), "inject")
     assert run(saved, "inject") == injected
     assert run(saved, "inject", "--remove") == text.encode()

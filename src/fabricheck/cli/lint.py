@@ -13,6 +13,7 @@ from fabricheck.cli.common import (
     format_option,
     ignore_option,
     print_json,
+    progress,
     silenced,
 )
 
@@ -41,6 +42,8 @@ def command(
     from fabricheck.workloads.lint_files import lint
 
     found = lint(files_or_stdin(files), skip_unknown=skip_unknown)
+    for name in found.captures:
+        progress(f"Note: {name}: kubectl refuses its prompt or code fence, so remove that first.")
     result = silenced(found.strictly() if strict else found, values)
     if output_format == "json":
         print_json(result.as_json())

@@ -77,6 +77,7 @@ class Lint:
     findings: list[Finding]
     files: int
     templates: int
+    captures: tuple[str, ...] = ()  # the files that were read from between prompts or out of a code fence
 
     @property
     def scope(self) -> str:
@@ -121,7 +122,8 @@ def lint_survey(survey: Survey) -> Lint:
         first = next(document for source in survey.sources for document in source.documents if document.root)
         findings.append(_NO_GPUS.skip(first.place_of(first.value), "no pod here asks for GPUs"))
     placed = sorted(dict.fromkeys(findings), key=lambda finding: _place(finding.subject))
-    return Lint(placed, len(survey.sources), templates)
+    captures = tuple(source.name for source in survey.sources if source.is_capture)
+    return Lint(placed, len(survey.sources), templates, captures)
 
 
 def _pods(survey: Survey, document: Document, workload: Workload) -> list[Pod]:
