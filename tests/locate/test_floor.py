@@ -41,6 +41,7 @@ def probed(tmp_path, monkeypatch):
         )
         run = SimpleNamespace(hosts=tuple(nodes), evidence=evidence, options=CheckOptions(quick=True))
         run.topology, run.progress = None, lambda _: None
+        run.with_detected = lambda task: task
         run.record = lambda **found: setattr(run, "evidence", replace(evidence, **found))
         collect(run)
         done = replace(run.evidence, suites=("locate",), begun=("locate",), finished=("locate",))
