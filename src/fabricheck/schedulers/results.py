@@ -40,10 +40,9 @@ class TaskResult:
         if not parts:
             return None
         values = unsqueeze(parts[-1])
-        is_in_columns = isinstance(values, dict)
-        return decode(
-            kind, {key: column[-1] for key, column in values.items()} if is_in_columns else values[-1]
-        )
+        if isinstance(values, dict):
+            return decode(kind, {key: column[-1] for key, column in values.items()})
+        return decode(kind, values[-1])
 
 
 @dataclass(frozen=True)
