@@ -51,6 +51,7 @@ _HOPELESS = {
 }
 ABORTED = "Job step aborted"
 _LAUNCH_FAILED = re.compile(r"^srun: error: Task launch for \S+ failed on node (\S+): (.*)", re.MULTILINE)
+_JOB_IS_OVER = re.compile(r"credential revoked|already completing or completed")
 _OOM_KILL = re.compile(r"Detected [0-9]+ oom.kill event|: tasks? [-,0-9]+: Out Of Memory")
 _CANCELLED = re.compile(r"\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED AT \S+(?: DUE [tT][oO] ([A-Z ]+))?")
 _BY_HAND = re.compile(r"\*\*\* STEP (\S+) ON \S+ CANCELLED AT \S+ (?:DUE to SIGNAL \w+ )?\*\*\*")
@@ -83,7 +84,9 @@ def unreachable(host: str, reason: str) -> Finding:
 
 
 def launch_failures(errors: str) -> list[Finding]:
-    return [unreachable(host, reason) for host, reason in dict(_LAUNCH_FAILED.findall(errors)).items()]
+    """Sound nodes too refuse a task of a job that has just ended, so that counts against none."""
+    reasons = dict(_LAUNCH_FAILED.findall(errors))
+    return [unreachable(host, reason) for host, reason in reasons.items() if not _JOB_IS_OVER.search(reason)]
 
 
 def cancelled_step(leader: str, errors: str) -> list[Finding]:

@@ -67,6 +67,7 @@ class RollCall:
     def take(self, hosts: Sequence[str]) -> tuple[list[str], list[Finding]]:
         """Those that answer, in the order of a step's tasks, and findings on the others. Raises RunFault."""
         absent: list[Finding] = []
+        silent_before: list[str] = []
         for _ in range(_MOST_CALLS):
             answered, said, waited_s = self._call(hosts)
             if len(answered) == len(hosts):
@@ -74,6 +75,10 @@ class RollCall:
             silent = [host for host in hosts if host not in answered]
             found = [one for one in causes.launch_failures(said) if one.hosts[0] in silent]
             if not found and answered:
+                # If srun ended by itself, the job's end may have cut their tasks short.
+                if waited_s < min(_STRAGGLER_S, self.patience_s) and silent != silent_before:
+                    silent_before = silent
+                    continue
                 found = [causes.unreachable(host, f"no answer in {waited_s:.0f} s") for host in silent]
             failed = {host for finding in found for host in finding.hosts}
             # When no node at all can be reached, the fault is on this side.
