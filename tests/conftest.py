@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,12 @@ from fabricheck.cli.main import cli
 # Each module of tests/beds provides the fixtures of one real component.
 pytest_plugins = [f"tests.beds.{path.stem}" for path in sorted(Path(__file__).parent.glob("beds/[a-z]*.py"))]
 pytest_plugins += ["tests.every_finding"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_reaches_children():
+    """A shell's background job ignores SIGINT, and so would every program that the tests start."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
