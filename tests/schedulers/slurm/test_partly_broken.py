@@ -139,3 +139,13 @@ def test_clean_drains_the_nodes_of_a_reservation_that_was_left(slurm):
         assert "ReservationName" not in slurm.run("scontrol", "show", "reservations").stdout
     finally:
         slurm.resume("gpu3")
+
+
+def test_a_node_whose_prolog_outlasts_sruns_wait_is_sound(tmp_path):
+    prolog = tmp_path / "prolog"
+    prolog.write_text('#!/bin/sh\n[ "$SLURMD_NODENAME" = gpu1 ] || exec /bin/sleep 25\n')
+    prolog.chmod(0o755)
+    with slurm_bed(NODES="2", SLURM_EXTRA=f"Prolog={prolog}") as bed:
+        result = check(bed, "--nodes=2", "--out=run")
+        assert "Socket timed out" in (bed.home / "run/logs/slurm-roll-call.log").read_text()
+    assert (problems(result.stdout), json.loads(result.stdout)["safe_hosts"]) == ({}, ["gpu1", "gpu2"])

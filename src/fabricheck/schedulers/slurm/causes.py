@@ -89,6 +89,11 @@ def launch_failures(errors: str) -> list[Finding]:
     return [unreachable(host, reason) for host, reason in reasons.items() if not _JOB_IS_OVER.search(reason)]
 
 
+def timed_out(errors: str) -> set[str]:
+    """The nodes that did not confirm a launch in time: slurmd hangs, or still runs the job's prolog."""
+    return {host for host, reason in _LAUNCH_FAILED.findall(errors) if "Socket timed out" in reason}
+
+
 def cancelled_step(leader: str, errors: str) -> list[Finding]:
     """srun itself cancels a step that it could not start everywhere."""
     if not (step := _BY_HAND.search(errors)) or _LAUNCH_FAILED.search(errors):

@@ -186,7 +186,9 @@ class SlurmRunner(base.Runner, base.Restarts, base.Queues, base.ProbesExitCodes,
         if allocation.job.ended or not (expected := self._losses.reachable(hosts)):
             return []
         patience_s = min(self._request.target.start_timeout, self._plan.deadline_s)
-        call = RollCall(allocation.job.id, allocation.spec.name, log, patience_s, self._request.progress)
+        job, progress = allocation.job, self._request.progress
+        batch_host = job.batch_host if allocation.is_batch else ""
+        call = RollCall(job.id, allocation.spec.name, log, patience_s, progress, batch_host)
         try:
             present, absent = call.take(expected)
         except RunFault as fault:

@@ -22,7 +22,7 @@ _NO_STEP = declare(
 
 _STRAGGLER_S = 60.0  # once half have answered; srun itself needs 10 s to give up on a dead node
 _REMINDER_S = 30.0
-_MOST_CALLS = 5  # srun stops at the first nodes that it cannot reach, and may hide others
+_MOST_CALLS = 8  # srun stops at the first nodes that it cannot reach, and may hide others
 
 
 def side_step(job_id: str, name: str, hosts: Sequence[str], bash: str, *flags: str) -> list[str]:
@@ -63,18 +63,31 @@ class RollCall:
     log: Path
     patience_s: float  # a site's prolog runs before a node's first step
     progress: Progress
+    batch_host: str = ""  # the node that the job ends with, if there is one
 
     def take(self, hosts: Sequence[str]) -> tuple[list[str], list[Finding]]:
         """Those that answer, in the order of a step's tasks, and findings on the others. Raises RunFault."""
         absent: list[Finding] = []
         silent_before: list[str] = []
+        late: list[Finding] = []
+        grace_s = min(_STRAGGLER_S, self.patience_s)
         for _ in range(_MOST_CALLS):
             answered, said, waited_s = self._call(hosts)
             if len(answered) == len(hosts):
                 return answered, absent
             silent = [host for host in hosts if host not in answered]
             found = [one for one in causes.launch_failures(said) if one.hosts[0] in silent]
-            if not found and answered:
+            if not found and not answered:  # the job is over, as it soon is when its batch host hangs
+                absent += [one for one in late if self.batch_host in one.hosts]
+                break
+            # srun waits only 20 s for a prolog, unless the site has set more.
+            grace_s -= waited_s
+            excused = causes.timed_out(said) if grace_s > 0 else set()
+            late = [one for one in found if one.hosts[0] in excused]
+            if late and late == found:
+                continue
+            found = [one for one in found if one not in late]
+            if not found:
                 # If srun ended by itself, the job's end may have cut their tasks short.
                 if waited_s < min(_STRAGGLER_S, self.patience_s) and silent != silent_before:
                     silent_before = silent
@@ -82,7 +95,7 @@ class RollCall:
                 found = [causes.unreachable(host, f"no answer in {waited_s:.0f} s") for host in silent]
             failed = {host for finding in found for host in finding.hosts}
             # When no node at all can be reached, the fault is on this side.
-            if not failed or (failed.issuperset(hosts) and len(hosts) > 1):
+            if failed.issuperset(hosts) and len(hosts) > 1:
                 break
             absent += found
             if not (hosts := [host for host in hosts if host not in failed]):
