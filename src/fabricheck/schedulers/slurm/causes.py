@@ -80,7 +80,8 @@ def never_starts(job: Job, shortage: str = "") -> Finding | None:
 
 def unreachable(host: str, reason: str) -> Finding:
     message = f"is in service for Slurm, but srun could not start a task there: {reason}"
-    return _UNREACHABLE.fail(host, message, "Check that it is up, and its slurmd with it.").on(host)
+    fix = "Check that it is up, that its slurmd runs, and that its prolog ends within a minute."
+    return _UNREACHABLE.fail(host, message, fix).on(host)
 
 
 def launch_failures(errors: str) -> list[Finding]:

@@ -68,30 +68,28 @@ class RollCall:
     def take(self, hosts: Sequence[str]) -> tuple[list[str], list[Finding]]:
         """Those that answer, in the order of a step's tasks, and findings on the others. Raises RunFault."""
         absent: list[Finding] = []
-        silent_before: list[str] = []
         late: list[Finding] = []
-        grace_s = min(_STRAGGLER_S, self.patience_s)
+        silent_before: list[str] = []
+        grace_s, spent_s = min(_STRAGGLER_S, self.patience_s), 0.0
         for _ in range(_MOST_CALLS):
             answered, said, waited_s = self._call(hosts)
             if len(answered) == len(hosts):
                 return answered, absent
+            spent_s += waited_s
             silent = [host for host in hosts if host not in answered]
-            found = [one for one in causes.launch_failures(said) if one.hosts[0] in silent]
-            if not found and not answered:  # the job is over, as it soon is when its batch host hangs
+            refused = [one for one in causes.launch_failures(said) if one.hosts[0] in silent]
+            if not refused and not answered:  # the job is over, as it soon is when its batch host hangs
                 absent += [one for one in late if self.batch_host in one.hosts]
                 break
             # srun waits only 20 s for a prolog, unless the site has set more.
-            grace_s -= waited_s
-            excused = causes.timed_out(said) if grace_s > 0 else set()
-            late = [one for one in found if one.hosts[0] in excused]
-            if late and late == found:
-                continue
-            found = [one for one in found if one not in late]
-            if not found:
-                # If srun ended by itself, the job's end may have cut their tasks short.
-                if waited_s < min(_STRAGGLER_S, self.patience_s) and silent != silent_before:
-                    silent_before = silent
-                    continue
+            excused = causes.timed_out(said) if spent_s < grace_s else set()
+            late = [one for one in refused if one.hosts[0] in excused]
+            if refused:
+                found = [one for one in refused if one not in late]
+            elif waited_s < grace_s and silent != silent_before:
+                # srun ended by itself, so the job's end may have cut their tasks short.
+                silent_before, found = silent, []
+            else:
                 found = [causes.unreachable(host, f"no answer in {waited_s:.0f} s") for host in silent]
             failed = {host for finding in found for host in finding.hosts}
             # When no node at all can be reached, the fault is on this side.
