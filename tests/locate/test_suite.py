@@ -116,6 +116,7 @@ def test_perftests_average_is_read_in_gigabytes():
     assert read_gb_s(header + " 65536      747000           0.00               392.00 \t\t   0.747\n") == 49
 
 
+@pytest.mark.cluster
 def test_a_hung_pair_costs_its_own_time_out_and_no_other_result(tmp_path, monkeypatch):
     monkeypatch.setattr("fabricheck.locate.agents._MEASURING_S", 2.0)  # or it may end before it is frozen
 

@@ -30,7 +30,7 @@ def test_an_adapter_is_joined_to_its_switch_port_by_guid_and_named(fabricheck, t
             name = "worn" if card.name == "local3/mlx5_1" else card.device
             tree.infiniband(name, guid=card.guid, rate=200)
     result = fabricheck(
-        *("locate", "--nodes", "4", "--cpu", "--probe", "perftest", "--format", "json"),
+        *("locate", "--quick", "--nodes", "4", "--cpu", "--probe", "perftest", "--format", "json"),
         *(
             "--topology",
             tmp_path / "fabric.txt",

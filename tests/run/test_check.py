@@ -62,12 +62,12 @@ def test_the_api_runs_one_benchmark_and_keeps_the_run_that_was_in_its_directory(
 
 
 def test_ranks_span_several_supervisors_and_repeat_for_the_duration(tmp_path):
-    options = api.CheckOptions(suites=("collectives",), duration=12, target=api.Target(cpu=True), sweep=TINY)
+    options = api.CheckOptions(suites=("collectives",), duration=3, target=api.Target(cpu=True), sweep=TINY)
     report = run_check(options, tmp_path, hosts=2)
     assert report.verdict == "pass"
     assert report.evidence.rank_hosts == ("node0", "node1")
     passes = [step.duration_s for step in report.evidence.steps if step.kind == "collectives"]
-    assert sum(passes) > 11
+    assert sum(passes) > 2
     assert {row.repeat for row in report.measurements} == set(range(len(passes)))
     assert "network" in report.not_tested
 

@@ -65,6 +65,7 @@ class Check:
 @pytest.mark.parametrize(
     ("sabotage", "cause"), [("SIGKILL", "rank.crashed"), ("SIGSTOP", "rank.frozen"), ("", "rank.stuck")]
 )
+@pytest.mark.cluster
 def test_the_rank_at_fault_is_named_and_not_those_that_waited(tmp_path, ranks, sabotage, cause):
     check = Check(tmp_path, *ranks, "--stall-timeout", "10", sabotage=sabotage)
     assert check.finish(1) == [(cause, f"{socket.gethostname()} rank 1")]

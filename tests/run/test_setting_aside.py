@@ -84,6 +84,7 @@ def test_a_host_that_never_joins_is_not_waited_for(check):
     assert report.duration_s < 100
 
 
+@pytest.mark.cluster
 def test_an_error_that_follows_the_rank_is_held_against_no_host(check):
     report = check(*["rank-0-errs"] * 4, auto_locate=False)
     assert verdicts(report) == ["unknown"] * 4 and report.verdict == "fail"

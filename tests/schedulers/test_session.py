@@ -86,6 +86,7 @@ def test_a_failure_stops_its_own_group_and_no_other(toy):
     assert "ValueError: bad luck" in result.tasks[1].output
 
 
+@pytest.mark.cluster
 def test_a_stall_names_the_task_that_is_behind(toy):
     with toy() as session:
         result = session.run(step("wait", "lag", "wait", stall_s=3.5))
@@ -114,6 +115,7 @@ def test_work_that_the_leaders_death_cut_off_is_done_again(toy):
     assert [len(task.records("pid", int)) for task in result.tasks[1:]] == [1, 1]
 
 
+@pytest.mark.cluster
 def test_a_straggler_is_not_waited_for_once_the_others_are_done(toy, monkeypatch):
     monkeypatch.setattr(live_step, "_STRAGGLER_S", 3.5)
     hung = Task("node2", group="node2", params={"act": "hang at the start"})
@@ -182,6 +184,7 @@ def test_a_large_step_keeps_digests_and_the_whole_log_of_a_task_that_failed(toy,
     assert Path(bad.log.path).read_text().count("via NET/IB/0") == 3000 and "bad luck" in bad.output
 
 
+@pytest.mark.cluster
 def test_no_host_is_lost_and_no_task_stalls_behind_a_slow_link(toy, monkeypatch):
     def read_slowly(channel):
         data = read(channel)
@@ -227,6 +230,7 @@ def frozen_supervisor(host):
 
 
 @pytest.mark.parametrize("victim", ["node0", "node2"], ids=["the leader", "a member"])
+@pytest.mark.cluster
 def test_a_host_that_falls_silent_is_named_and_no_other(toy, monkeypatch, victim):
     with toy() as session:
         monkeypatch.setattr(roster, "SILENCE_S", 5.0)
