@@ -20,6 +20,7 @@ def dump_when_told():
         time.sleep(0.2)
     path = Path(os.environ["TORCH_FR_DUMP_TEMP_FILE"] + os.environ["RANK"])
     path.write_bytes(torch._C._distributed_c10d._dump_fr_trace())
+    print("dumped", flush=True)
 
 
 def load_batch():

@@ -53,6 +53,8 @@ srun sh -c 'RANK=$SLURM_PROCID {sys.executable} -m fabricheck exec --flight-reco
         assert first_of(explained()) == ("hang.never-came", "rank 2 on gpu4", [2])
 
         (folder / "dump").touch()
+        # A process's first dump takes seconds of processor time.
+        wait_for(lambda: log.read_text().count("dumped") == 3, "the ranks to dump", 120)
         with_all = explained(PATH=f"{PY_SPY}:{os.environ['PATH']}")
         assert first_of(with_all) == ("hang.never-came", "rank 2 on gpu4", [2])
         assert "in load_batch" in with_all["findings"][0]["message"]
