@@ -21,6 +21,7 @@ from fabricheck.agent.survey import has_gpu_devices
 
 HERE = Path(__file__).parent.parent
 REPEATS = 3
+QUICK_REPEATS = 7  # both sides vary by a fifth from run to run
 ROUNDS = 4
 BARE_RANK = """
 import os, sys, torch, torch.distributed as dist
@@ -81,13 +82,15 @@ def compare(what, ours, theirs, target, repeats=REPEATS):
     pairs = [(ours(), theirs()) for _ in range(repeats)]
     own, other = (median(side) for side in zip(*pairs, strict=True))
     print(f"{what}: {own:.1f} s against {other:.1f} s, ratio {own / other:.2f} (target {target})", flush=True)
+    print("  each pair:", ", ".join(f"{one:.1f} and {peer:.1f}" for one, peer in pairs), flush=True)
 
 
 def main(release):
     for checkout in (HERE, release):  # as pip does when it installs; PyTorch has had the same
         compileall.compile_dir(checkout / "src", quiet=1)
     if has_gpu_devices():
-        compare("quick check of 4 hosts, against a bare all-reduce", quick_check, bare_all_reduce, "under 1")
+        what = "quick check of 4 hosts, against a bare all-reduce"
+        compare(what, quick_check, bare_all_reduce, "under 1", QUICK_REPEATS)
         compare(
             f"{ROUNDS} rounds of locate, against 0.1", lambda: locate(HERE), lambda: locate(release), 0.25, 1
         )

@@ -1,7 +1,6 @@
-"""Real NCCL, made to fail in the usual ways. With $OUT set, the logs are kept there."""
+"""Real NCCL, made to fail in the usual ways."""
 
 import os
-import shutil
 import signal
 import socket
 import subprocess
@@ -73,16 +72,13 @@ def logs(tmp_path_factory):
                 children += launch(case, folder, log)
         give_up = time.monotonic() + 100
         for child in children:
-            with suppress(
-                subprocess.TimeoutExpired
-            ):  # a rank may outlive its peers for good, as real ones do
+            # A rank may outlive its peers for good, as real ones do.
+            with suppress(subprocess.TimeoutExpired):
                 child.wait(timeout=max(give_up - time.monotonic(), 0))
     finally:
         for child in children:
             with suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL if child.poll() is None else 0)
-        if out := os.environ.get("OUT"):
-            shutil.copytree(folder, os.path.join(out, "explain-logs"), dirs_exist_ok=True)
     return folder
 
 

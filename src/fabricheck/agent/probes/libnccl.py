@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -20,6 +21,8 @@ _MOST_COMMUNICATORS = 16
 
 class _Station:
     def __init__(self, gpu: int) -> None:
+        # A probe uses one stream, and a context with the usual eight queues is far slower to make.
+        os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "1")
         driver = Driver()
         pin_near(driver.gpu(gpu).pci)
         self.nccl, self.device = Nccl(), Device(driver, gpu)
