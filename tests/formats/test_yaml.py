@@ -96,7 +96,7 @@ def test_bad_text_is_refused_with_its_line(text, words):
         ("// exported\napiVersion: v1\nkind: Pod\n", 1),
         ("# My job\n```yaml\nkind: Pod\n```\n", 2),
         ("me@login:~$ cat a\nkind: Pod\nme@login:~$ cat b\nspec: {}\n", 3),
-        ("kind: Pod\n$ echo 'done'\n", 2),
+        ("kind: Pod\n$ echo it's done\n", 2),
     ],
 )
 def test_a_line_that_is_not_yaml_is_named(text, line):
@@ -114,7 +114,24 @@ def test_prompts_around_a_document_are_passed_over(prompt):
 
 
 @pytest.mark.parametrize(
-    "text", ["a: |+\n  $ ls\n  ```\n\n", 'a: "x\n```\n$ ls"\n', "a: [x,\n$ ls]", "a: 1\n$ b: 2\n"]
+    "last",
+    ['$ grep "image: " job', "$ sinfo -n 'gpu[1-4]'", "$ ls ${HOME} gpu[12]", "me@login:~$ echo note: done"],
+)
+def test_a_last_command_is_no_key_and_ends_no_value(last):
+    assert read_yaml(f"$ cat job\nkind: Pod\n{last}\n", "job") == {"kind": "Pod"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a: |+\n  $ ls\n  ```\n\n",
+        'a: "x\n```\n$ ls"\n',
+        'a: "x\n$ echo \\"y"\n',
+        "a: 'x\n$ echo ''y'''\n",
+        "a: [x,\n$ ls]",
+        "a: [x,\n$ ls, [y]]",
+        "a: 1\n$ b: 2\n",
+    ],
 )
 def test_what_only_looks_like_a_prompt_stays(text):
     for saved in (text, f"```yaml\n{text}" + "\n" * (not text.endswith("\n")) + "```\n"):

@@ -31,7 +31,8 @@ _PROMPT = re.compile(
     r"|\$)(?P<command> .*)?$",
     re.MULTILINE,
 )
-_ENDS_A_VALUE = re.compile(r"""["'\]}]|: """)  # or a key, in YAML or TOML
+_ESCAPED_OR_QUOTED = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'""")
+_BRACKETED = re.compile(r"\[[^\[\]]*\]|\{[^{}]*\}")
 _OBJECT_START = re.compile(r'^[ \t]*\{\s*"', re.MULTILINE)
 _MOST_LINES_AROUND = 12  # of prompts, comments and a login's banner; with more, the text is a log
 _LONE_RETURNS = re.compile(r"\r+\n?")
@@ -164,9 +165,13 @@ def _length_of_joined_prompt(above: str, document: str) -> int:
 
 
 def _may_end_a_value(line: str) -> bool:
-    """The last line of a quoted script can look like a prompt, but it has the closing quote."""
+    """The last line of a quoted script can look like a prompt, but it closes what it did not open."""
     prompt = _PROMPT.match(clean(line))
-    return bool(prompt and _ENDS_A_VALUE.search(prompt["command"] or ""))
+    if not prompt or not prompt["command"]:
+        return False
+    unpaired = _BRACKETED.sub("", _ESCAPED_OR_QUOTED.sub("", prompt["command"]))
+    is_a_key = prompt[0].startswith("$") and ": " in unpaired
+    return is_a_key or any(mark in unpaired for mark in "\"']}")
 
 
 def from_json_object(text: str) -> str:
