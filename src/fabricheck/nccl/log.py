@@ -26,7 +26,7 @@ _AMD = re.compile(r"RCCL|\b(?:lib)?rccl\b|\bhip[A-Z]|\bHIP\b|ROCm|HSA_|GPU node-
 _RCCL_TESTS = re.compile(r"rccl-tests:? [vV]ersion")
 # torchrun ends with a few lines on each failed rank. Without NCCL's log, only they give its host.
 _SUMMARY = re.compile(
-    r" host {6}: (?P<host>[\w.-]+)$| rank {6}: (?P<rank>\d{1,9}) \(local_rank"
+    r" host {6}: (?P<host>[\w.-]+)\s*$| rank {6}: (?P<rank>\d{1,9}) \(local_rank"
     r"| exitcode  : -?\d+ \(pid: (?P<pid>\d{1,9})\)"
 )
 # Other INFO lines may name an error without being one: RAS reports, plugin searches, retries.
@@ -195,8 +195,7 @@ class LogReader:
         for name in (f"pid {origin.pid}", f"rank {origin.rank}"):
             if known := self._summarised.get((source, name)):
                 host, rank = known
-                # torchrun prints the full name, and NCCL the part before the first dot.
-                return origin._replace(host=origin.host or host.partition(".")[0], rank=rank)
+                return origin._replace(host=origin.host or host, rank=rank)
         return origin
 
     def _read_other(self, line: str, source: str, number: int) -> None:
@@ -223,8 +222,9 @@ class LogReader:
         if match["pid"]:
             told, self._summary = self._summary, {}
             if "host" in told and "rank" in told:
+                host = _as_nccl_names(told["host"])
                 for name in ("pid", "rank"):
-                    self._summarised[source, f"{name} {told[name]}"] = (told["host"], int(told["rank"]))
+                    self._summarised[source, f"{name} {told[name]}"] = (host, int(told["rank"]))
 
     def _log_of(self, header: re.Match[str], line: str, source: str) -> ProcessLog:
         host, pid = header[1], int(header[2])
@@ -254,6 +254,12 @@ class LogReader:
     def _host_of(self, source: str, origin: Origin) -> str:
         hosts = self._hosts_by_task.get((source, origin.task)) or self._hosts_by_source.get(source, set())
         return origin.host or (next(iter(hosts)) if len(hosts) == 1 else "")
+
+
+def _as_nccl_names(host: str) -> str:
+    """torchrun prints the full name, which is `localhost` where the host's own name is a loopback address."""
+    name = host.partition(".")[0]
+    return "" if name == "localhost" else name
 
 
 def read_rank_log(text: str, *, host: str, rank: int, source: str) -> NcclProcess | None:

@@ -91,6 +91,8 @@ def test_torchruns_summary_gives_a_killed_rank_its_host(tmp_path):
     text = "failed (exitcode: -9) local_rank: 3 (pid: 4711) of binary: python\n  host      : gpu5.cluster\n"
     text += "  rank      : 11 (local_rank: 3)\n  exitcode  : -9 (pid: 4711)\n"
     assert first(tmp_path, text).subject == "rank 11 on gpu5"
+    assert first(tmp_path, text.replace("\n", "  \n")).subject == "rank 11 on gpu5"
+    assert first(tmp_path, text.replace("gpu5.cluster", "localhost")).subject == "rank 11"
 
 
 @pytest.mark.parametrize(
