@@ -74,7 +74,7 @@ def test_the_json_report_whole_and_cut_short(tmp_path):
         assert explained(tmp_path, text).benchmarks[0].peak.busbw_gb_s == 215.5
     with pytest.raises(InputError, match="not valid JSON"):  # whole, so no test that died
         explained(tmp_path, json.dumps(report)[:-1] + ",}")
-    with pytest.raises(InputError, match="not as nccl-tests writes its JSON"):
+    with pytest.raises(InputError, match="not as nccl-tests writes its JSON: 'devices' is missing"):
         explained(tmp_path, json.dumps({**report, "config": {}}))
 
 

@@ -47,9 +47,8 @@ def read_nccl_tests_json(blocks: Iterable[str], source: str) -> BenchmarkLog:
     try:
         return _filled(Table(start, columns="redop root #wrong"), content).freeze()
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, StopIteration) as error:
-        raise InputError(
-            f"{source} is whole, but not as nccl-tests writes its JSON: {error!r:.100}"
-        ) from error
+        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
+        raise InputError(f"{source} is whole, but not as nccl-tests writes its JSON: {cause:.100}") from error
 
 
 def _filled(table: Table, content: dict[str, Any]) -> Table:
