@@ -3,6 +3,7 @@ import json
 import pytest
 
 from fabricheck.fabric.readers.guid_map import read_guid_map
+from fabricheck.fabric.rules.judge import judge_topology
 from fabricheck.fabric.sources import topology_from_text
 from fabricheck.formats.yaml_text import to_yaml
 from fabricheck.model.errors import InputError
@@ -96,6 +97,21 @@ def test_guid_maps(text):
 def test_bad_guid_maps(text, why):
     with pytest.raises(InputError, match=why):
         read_guid_map(text, "map")
+
+
+@pytest.mark.parametrize(
+    ("unlisted", "unplugged", "expected"),
+    [("b", "", {"b": "unknown"}), ("", "b", {"b": "fail"}), ("b", "c", {"b": "fail", "c": "fail"})],
+)
+def test_a_gap_in_the_guid_map_is_no_missing_cable(unlisted, unplugged, expected):
+    guids = {int(f"{host}{rail}", 16): host for host in "abcdef" for rail in (1, 2, 3, 4)}
+    text = "SwitchName=ibsw5 Switches=ibsw1,ibsw2,ibsw3,ibsw4\n"
+    for rail in (1, 2, 3, 4):
+        plugged = (f"0x{host}{rail}" for host in "abcdef" if (host, rail) != (unplugged, 2))
+        text += f"SwitchName=ibsw{rail} Nodes={','.join(plugged)}\n"
+    guids.pop(int(f"{unlisted}2", 16), None)
+    findings = judge_topology(topology_from_text(text, guids=guids))
+    assert {f.subject: f.level for f in findings if f.id == "cabling.missing-rail"} == expected
 
 
 def test_sharp_cut_within_a_guid():

@@ -87,6 +87,7 @@ def test_a_guid_map_goes_by_its_header(text):
         "host,guid\nn1,0xa1\nn2,1.55E+15\n",
         "# ours\nn1: 0xa1\nn2: 0xa2 0xZZ\n",
         "host,guid\n\nn2,0xg2\nn1,0xa1\n",
+        "Our GUIDs\nhost,guid\nn2,to do\nn1,0xa1\n",
     ],
 )
 def test_a_row_whose_guid_cannot_be_read_is_reported(text):

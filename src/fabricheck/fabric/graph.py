@@ -144,6 +144,10 @@ class Fabric:
         return {host: sorted(adapters) for host, adapters in hosts.items()}
 
     @cached_property
+    def unnamed_per_leaf(self) -> Counter[int]:
+        return Counter(adapter.switch for adapter in self.adapters if not adapter.host)
+
+    @cached_property
     def neighbours(self) -> dict[int, list[int]]:
         """For each switch, the switch at the far end of each of its cables."""
         neighbours: dict[int, list[int]] = {guid: [] for guid in self.switches}

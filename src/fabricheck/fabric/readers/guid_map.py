@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import dropwhile
+from itertools import takewhile
 from typing import Any
 
 from fabricheck.fabric.graph import format_guid
@@ -58,13 +58,15 @@ def _damaged_lines(text: str, *, is_json: bool) -> list[str]:
     """Those with what looks like a broken GUID, or with none in a list where most lines have one."""
     lines = [line.partition("#")[0].strip() for line in text.replace(_LINK_LOCAL_PREFIX, "").split("\n")]
     rows = [(number, line) for number, line in enumerate(lines, 1) if re.search(r"\w", line)]
-    header = next((line for _, line in rows), "")
-    rows = list(dropwhile(lambda row: not guids_in(row[1]), rows))
+    titles = list(takewhile(lambda line: not guids_in(line), (line for _, line in rows)))
+    if headers := [at for at, line in enumerate(titles) if "guid" in line.lower()]:
+        titles = titles[: headers[-1] + 1]
+    rows, repeatable = rows[len(titles) :], set(titles)
     is_a_list = not is_json and 2 * sum(bool(guids_in(line)) for _, line in rows) >= len(rows)
     damaged = {number: line for number, line in enumerate(lines, 1) if _BROKEN.search(_GUID.sub(" ", line))}
     if is_a_list:
         damaged |= {
-            n: line for n, line in rows if not (guids_in(line) or line.endswith(":") or line == header)
+            n: line for n, line in rows if not (guids_in(line) or line.endswith(":") or line in repeatable)
         }
     return [f"line {number} ({line!r:.60})" for number, line in sorted(damaged.items())]
 

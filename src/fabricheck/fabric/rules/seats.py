@@ -18,12 +18,13 @@ _MISSING_RAIL = declare(
     "cabling.missing-rail",
     ["warn", "unknown", "fail"],
     "A host or a whole torset has fewer adapters than its peers. A warning if an unnamed adapter is in "
-    "its place, or if a whole torset has half or fewer; unknown if a switch was silent",
+    "its place, or if a whole torset has half or fewer; unknown if one may be, or if a switch was silent",
 )
 _WRONG_LEAF = declare("cabling.wrong-leaf", ["warn"], "An adapter is cabled outside its host's torset")
 _WRONG_RAIL = declare("cabling.wrong-rail", ["warn"], "An adapter is cabled to the leaf of another rail")
 
 _FIND_LINK = "Check the port with ibstat or ethtool on the host, then the cable and the switch port."
+_NAME_IT = "Give --guids with all its adapters, or have the host set their descriptions (rdma-ndd)."
 
 
 def seat_faults(peers: HostPeers, *, whole: bool) -> Iterator[Finding]:
@@ -89,6 +90,14 @@ class _Plan:
         return sorted(
             (self.cables_per_leaf - own).elements(), key=lambda leaf: self.fabric.switch_names[leaf]
         )
+
+    @cached_property
+    def lacking_per_leaf(self) -> Counter[int]:
+        return Counter(leaf for host in self.hosts for leaf in self.lacking_leaves(host))
+
+    def unnamed_may_fill(self, leaf: int) -> bool:
+        """Whether the leaf has an adapter without a host for every link that these hosts lack there."""
+        return self.fabric.unnamed_per_leaf[leaf] >= self.lacking_per_leaf[leaf] > 0
 
     def seat(self, host: str, leaf: int) -> tuple[int, int]:
         """The port of `leaf` that is meant for this host, going by its other leaves; 0 if unclear."""
@@ -163,8 +172,10 @@ def _missing(plan: _Plan, host: str) -> Finding:
     occupants = [fabric.ports.get(seat) for _, seat in lost]
     if lost and all(isinstance(other, Adapter) and not other.host for other in occupants):
         message += ", where an unnamed adapter is that may be this host's"
-        fix = "Give --guids, or have the host set its adapters' descriptions (rdma-ndd)."
-        return _MISSING_RAIL.warn(host, message, fix).about(*cables)
+        return _MISSING_RAIL.warn(host, message, _NAME_IT).about(*cables)
+    if lost and all(not port and plan.unnamed_may_fill(leaf) for _, (leaf, port) in lost):
+        message += ", unless an unnamed adapter on that switch is this host's"
+        return _MISSING_RAIL.unknown(host, message, _NAME_IT).about(*cables)
     return _MISSING_RAIL.fail(host, message, _FIND_LINK).about(*cables)
 
 
