@@ -12,6 +12,7 @@ from fabricheck.nccl.evidence import NcclProcess, Quote
 from fabricheck.nccl.launchers import Origin, split_prefix, time_of
 from fabricheck.nccl.owners import Key, Owners
 from fabricheck.nccl.process import ProcessLog, states_fact
+from fabricheck.nccl.summaries import SUMMARY, Summaries
 from fabricheck.nccl.symptoms import ENTRIES, Sighting, recognise
 from fabricheck.nccl.symptoms.endings import UNEXPLAINED, UNFAMILIAR, is_last_word
 
@@ -24,11 +25,6 @@ _HEADER = re.compile(rf"(?<![\w.])(\w[\w.-]*):(\d{{1,9}}):\d+ \[-?\d+\] ({_PLACE
 _VERSION = re.compile(r"[NR]CCL version ?:? (\d+\.\d+\.\d+)(?:[+-]|\s*$)")
 _AMD = re.compile(r"RCCL|\b(?:lib)?rccl\b|\bhip[A-Z]|\bHIP\b|ROCm|HSA_|GPU node-\d|iommu=pt. from")
 _RCCL_TESTS = re.compile(r"rccl-tests:? [vV]ersion")
-# torchrun ends with a few lines on each failed rank. Without NCCL's log, only they give its host.
-_SUMMARY = re.compile(
-    r" host {6}: (?P<host>[\w.-]+)\s*$| rank {6}: (?P<rank>\d{1,9}) \(local_rank"
-    r"| exitcode  : -?\d+ \(pid: (?P<pid>\d{1,9})\)"
-)
 # Other INFO lines may name an error without being one: RAS reports, plugin searches, retries.
 INFO_WITH_SYMPTOMS = (
     "NET/",
@@ -47,7 +43,7 @@ LOG_PATTERNS = (
     _MARK,
     _VERSION,
     _RCCL_TESTS,
-    _SUMMARY,
+    SUMMARY,
     *(pattern for entry in ENTRIES for pattern in entry.patterns),
 )
 
@@ -100,8 +96,7 @@ class LogReader:
         self._amd_sources: set[str] = set()
         # By source and the start of its line. Headers are slow to read, and most are like the one before.
         self._last_writer: dict[tuple[str, str], ProcessLog] = {}
-        self._summary: dict[str, str] = {}  # the lines so far on one rank
-        self._summarised: dict[tuple[str, str], tuple[str, int]] = {}  # host and rank, by `pid 7` or `rank 3`
+        self._summaries = Summaries()
 
     def feed(self, line: str, source: str, number: int) -> None:
         line = line[:LONGEST_LINE]
@@ -165,7 +160,7 @@ class LogReader:
         warned = {(error.quote.source, error.kind) for process in found.values() for error in process.errors}
         strays = []
         for (source, origin), log in self._strays.items():
-            origin = self._completed(source, origin)
+            origin = self._summaries.completed(source, origin)
             stray, host = log.freeze(), self._host_of(source, origin)
             stray = replace(stray, errors=tuple(e for e in stray.errors if (source, e.kind) not in warned))
             if key := owners.find(source, origin, host):
@@ -191,21 +186,14 @@ class LogReader:
                     self._hosts_by_source[source].discard(host)
                     break
 
-    def _completed(self, source: str, origin: Origin) -> Origin:
-        for name in (f"pid {origin.pid}", f"rank {origin.rank}"):
-            if known := self._summarised.get((source, name)):
-                host, rank = known
-                return origin._replace(host=origin.host or host, rank=rank)
-        return origin
-
     def _read_other(self, line: str, source: str, number: int) -> None:
         if version := _VERSION.search(line):
             origin = split_prefix(line)._replace(text="")
             self._versions.setdefault((source, origin), quote_line(source, number, line[version.start() :]))
         elif _RCCL_TESTS.search(line):
             self._stray(source, Origin(""))  # so that even a bare table is known to be from AMD's GPUs
-        elif summary := _SUMMARY.search(line):
-            self._read_summary(summary, source)
+        elif summary := SUMMARY.search(line):
+            self._summaries.read(summary, source, split_prefix(line))
         elif sighting := recognise(line):
             origin, fields = split_prefix(line), dict(sighting.fields)
             quote = quote_line(source, number, origin.text)
@@ -216,15 +204,6 @@ class LogReader:
                 if "task" in fields:
                     origin = origin._replace(host=self._host_of(source, origin), task=fields.pop("task"))
             self._stray(source, origin).add(sighting._replace(fields=fields), quote, time_of(line))
-
-    def _read_summary(self, match: re.Match[str], source: str) -> None:
-        self._summary.update((name, value) for name, value in match.groupdict().items() if value)
-        if match["pid"]:
-            told, self._summary = self._summary, {}
-            if "host" in told and "rank" in told:
-                host = _as_nccl_names(told["host"])
-                for name in ("pid", "rank"):
-                    self._summarised[source, f"{name} {told[name]}"] = (host, int(told["rank"]))
 
     def _log_of(self, header: re.Match[str], line: str, source: str) -> ProcessLog:
         host, pid = header[1], int(header[2])
@@ -254,12 +233,6 @@ class LogReader:
     def _host_of(self, source: str, origin: Origin) -> str:
         hosts = self._hosts_by_task.get((source, origin.task)) or self._hosts_by_source.get(source, set())
         return origin.host or (next(iter(hosts)) if len(hosts) == 1 else "")
-
-
-def _as_nccl_names(host: str) -> str:
-    """torchrun prints the full name, which is `localhost` where the host's own name is a loopback address."""
-    name = host.partition(".")[0]
-    return "" if name == "localhost" else name
 
 
 def read_rank_log(text: str, *, host: str, rank: int, source: str) -> NcclProcess | None:

@@ -87,12 +87,46 @@ def test_a_silent_rank_is_placed_by_its_neighbours(tmp_path):
     assert first(tmp_path, "".join(lines)).subject == "rank 7 (probably on gpu1)"
 
 
-def test_torchruns_summary_gives_a_killed_rank_its_host(tmp_path):
-    text = "failed (exitcode: -9) local_rank: 3 (pid: 4711) of binary: python\n  host      : gpu5.cluster\n"
-    text += "  rank      : 11 (local_rank: 3)\n  exitcode  : -9 (pid: 4711)\n"
-    assert first(tmp_path, text).subject == "rank 11 on gpu5"
-    assert first(tmp_path, text.replace("\n", "  \n")).subject == "rank 11 on gpu5"
-    assert first(tmp_path, text.replace("gpu5.cluster", "localhost")).subject == "rank 11"
+def torchruns_end(host, rank, status=-9, prefix=""):
+    lines = [
+        f"failed (exitcode: {status}) local_rank: 3 (pid: 77) of binary: python",
+        f"  host      : {host}",
+        f"  rank      : {rank} (local_rank: 3)",
+        f"  exitcode  : {status} (pid: 77)",
+    ]
+    return [f"{prefix}{line}\n" for line in lines]
+
+
+@pytest.mark.parametrize(
+    ("host", "subject"),
+    [
+        ("gpu5.cluster", "rank 11 on gpu5"),
+        ("gpu5  ", "rank 11 on gpu5"),
+        ("10.0.3.17", "rank 11 on 10.0.3.17"),
+        ("localhost6.localdomain6", "rank 11"),
+        ("1.0.0.127.in-addr.arpa", "rank 11"),
+    ],
+)
+def test_torchruns_summary_gives_a_killed_rank_its_host(tmp_path, host, subject):
+    assert first(tmp_path, "".join(torchruns_end(host, 11))).subject == subject
+
+
+@pytest.mark.parametrize("prefix", ["{}: ", "[pod/gpu{}/main] "])
+def test_hosts_with_the_same_process_ids_keep_their_own_summaries(tmp_path, prefix):
+    killed = torchruns_end("gpu1", 3, prefix=prefix.format(1))
+    stopped = torchruns_end("gpu2", 11, -15, prefix.format(2))
+    interleaved = "".join(one + other for one, other in zip(killed, stopped, strict=True))
+    assert first(tmp_path, interleaved).subject == "rank 3 on gpu1"
+
+
+def test_summaries_that_cannot_be_told_apart_name_no_host(tmp_path):
+    text = "".join(torchruns_end("gpu1", 3) + torchruns_end("gpu2", 11, -15))
+    assert "gpu" not in first(tmp_path, text).subject
+
+
+def test_ranks_that_died_of_different_signals_have_both_named(tmp_path):
+    text = "".join(torchruns_end("gpu1", 3, -9, "1: ") + torchruns_end("gpu2", 11, -11, "2: "))
+    assert "ended by SIGKILL or SIGSEGV" in first(tmp_path, text).message
 
 
 @pytest.mark.parametrize(

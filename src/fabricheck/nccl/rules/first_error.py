@@ -194,7 +194,8 @@ def _may_be_harmless(symptom: Symptom) -> bool:
 
 def _headline(alike: list[Sighted]) -> str:
     symptom = alike[0].symptom
-    summary = _entry(symptom.kind).summary.replace("a signal", symptom.details.get("signal", "a signal"))
+    signals = dict.fromkeys(filter(None, (sighted.symptom.details.get("signal") for sighted in alike)))
+    summary = _entry(symptom.kind).summary.replace("a signal", " or ".join(signals) or "a signal")
     reporters = sorted({sighted.process.label for sighted in alike}, key=natural)
     total = sum(sighted.symptom.count for sighted in alike)
     times = f"{total:,} times, by " if total > 1 else "by "
