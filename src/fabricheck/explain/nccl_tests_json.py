@@ -46,7 +46,7 @@ def read_nccl_tests_json(blocks: Iterable[str], source: str) -> BenchmarkLog:
         raise InputError(f"{source} is not valid JSON: {error}") from error
     try:
         return _filled(Table(start, columns="redop root #wrong"), content).freeze()
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, StopIteration) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
         cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
         raise InputError(f"{source} is whole, but not as nccl-tests writes its JSON: {cause:.100}") from error
 
@@ -61,8 +61,8 @@ def _filled(table: Table, content: dict[str, Any]) -> Table:
             Row(int(row["size"]), int(row["count"]), row["type"], row["redop"], int(row["root"]), *halves)
         )
     table.out_of_bounds = int(content["out_of_bounds"]["count"])
-    [average] = (value for key, value in content.items() if key.startswith("average_bus_band"))
-    table.average = _number(next(value for key, value in average.items() if key.startswith("band")))
+    average = _field(content, "average_bus_bandwidth", "average_bus_bandwidith")
+    table.average = _number(_field(average, "bandwidth", "bandwidith"))
     if average["okay"] in (False, "false"):
         table.rejection = quote_line(table.start.source, 1, f"Avg bus bandwidth : {table.average:g} FAILED")
     return table
@@ -70,10 +70,15 @@ def _filled(table: Table, content: dict[str, Any]) -> Table:
 
 def _half(half: dict[str, Any]) -> Half:
     wrong = half.get("nwrong")
-    figures = (half.get("time", half.get("cpu_time")), half["alg_bw"], half["bus_bw"])
+    figures = (_field(half, "time", "cpu_time"), half["alg_bw"], half["bus_bw"])
     return Half(
         _number(figures[0]), _number(figures[1]), _number(figures[2]), None if wrong is None else float(wrong)
     )
+
+
+def _field(content: dict[str, Any], name: str, other_name: str) -> Any:
+    """Versions and options of nccl-tests differ in what they call some."""
+    return content[other_name if other_name in content and name not in content else name]
 
 
 def _number(value: Any) -> float:
