@@ -115,7 +115,7 @@ def test_prompts_around_a_document_are_passed_over(prompt):
 
 @pytest.mark.parametrize(
     "last",
-    ['$ grep "image: " job', "$ sinfo -n 'gpu[1-4]'", "$ ls ${HOME} gpu[12]", "me@login:~$ echo note: done"],
+    ['$ grep "image: " job', "$ sinfo -n 'gpu[1-4]'", "$ ls ${A:-${B}} [[1]]", "me@login:~$ echo note: done"],
 )
 def test_a_last_command_is_no_key_and_ends_no_value(last):
     assert read_yaml(f"$ cat job\nkind: Pod\n{last}\n", "job") == {"kind": "Pod"}

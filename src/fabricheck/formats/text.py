@@ -32,7 +32,6 @@ _PROMPT = re.compile(
     re.MULTILINE,
 )
 _ESCAPED_OR_QUOTED = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'""")
-_BRACKETED = re.compile(r"\[[^\[\]]*\]|\{[^{}]*\}")
 _OBJECT_START = re.compile(r'^[ \t]*\{\s*"', re.MULTILINE)
 _MOST_LINES_AROUND = 12  # of prompts, comments and a login's banner; with more, the text is a log
 _LONE_RETURNS = re.compile(r"\r+\n?")
@@ -169,9 +168,10 @@ def _may_end_a_value(line: str) -> bool:
     prompt = _PROMPT.match(clean(line))
     if not prompt or not prompt["command"]:
         return False
-    unpaired = _BRACKETED.sub("", _ESCAPED_OR_QUOTED.sub("", prompt["command"]))
-    is_a_key = prompt[0].startswith("$") and ": " in unpaired
-    return is_a_key or any(mark in unpaired for mark in "\"']}")
+    bare = _ESCAPED_OR_QUOTED.sub("", prompt["command"])
+    is_a_key = prompt[0].startswith("$") and ": " in bare
+    closes_a_bracket = bare.count("]") > bare.count("[") or bare.count("}") > bare.count("{")
+    return is_a_key or closes_a_bracket or '"' in bare or "'" in bare
 
 
 def from_json_object(text: str) -> str:
