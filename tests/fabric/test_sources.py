@@ -3,7 +3,7 @@ import json
 import pytest
 
 from fabricheck.fabric.readers.guid_map import read_guid_map
-from fabricheck.fabric.rules.judge import judge_topology
+from fabricheck.fabric.rules.judge import faulty_hosts, judge_topology
 from fabricheck.fabric.sources import topology_from_text
 from fabricheck.formats.yaml_text import to_yaml
 from fabricheck.model.errors import InputError
@@ -110,8 +110,10 @@ def test_a_gap_in_the_guid_map_is_no_missing_cable(unlisted, unplugged, expected
         plugged = (f"0x{host}{rail}" for host in "abcdef" if (host, rail) != (unplugged, 2))
         text += f"SwitchName=ibsw{rail} Nodes={','.join(plugged)}\n"
     guids.pop(int(f"{unlisted}2", 16), None)
-    findings = judge_topology(topology_from_text(text, guids=guids))
-    assert {f.subject: f.level for f in findings if f.id == "cabling.missing-rail"} == expected
+    topology = topology_from_text(text, guids=guids)
+    levels = {f.subject: f.level for f in judge_topology(topology) if f.id == "cabling.missing-rail"}
+    assert levels == expected
+    assert faulty_hosts(topology) == set(expected)
 
 
 def test_sharp_cut_within_a_guid():

@@ -88,12 +88,20 @@ def test_a_guid_map_goes_by_its_header(text):
         "# ours\nn1: 0xa1\nn2: 0xa2 0xZZ\n",
         "host,guid\n\nn2,0xg2\nn1,0xa1\n",
         "Our GUIDs\nhost,guid\nn2,to do\nn1,0xa1\n",
+        "Our GUIDs\n\nn2: ibstat: command not found\nn1: 0xa1\n",
     ],
 )
 def test_a_row_whose_guid_cannot_be_read_is_reported(text):
     said = []
     assert read_guid_map(text, "map", tell=said.append)[0xA1] == "n1"
     assert "cannot be read in line 3 ('n2" in said[-1]
+
+
+def test_titles_and_prompts_are_no_damaged_rows():
+    said = []
+    text = "$ cat guids.csv\nGUIDs of cluster A\nnode,port\nnode1,0xa1\nnode2,0xa2\nme@login:~$ "
+    assert read_guid_map(text, "map", tell=said.append) == {0xA1: "node1", 0xA2: "node2"}
+    assert said == ["map: hosts from 'node'; GUIDs from 'port'."]
 
 
 def test_peaks_alone_do_not_pass(fabricheck, tmp_path):

@@ -12,6 +12,7 @@ from fabricheck.fabric.readers.documents import read_document
 from fabricheck.fabric.readers.guid_table import ROLES, read_guid_table
 from fabricheck.fabric.readers.node_labels import GUIDS_ANNOTATION, metadata, nodes_in
 from fabricheck.formats.columns import parse_choices
+from fabricheck.formats.text import without_prompts
 from fabricheck.model.errors import InputError
 from fabricheck.model.wording import listing
 
@@ -49,26 +50,35 @@ def read_guid_map(
             f"{source} maps no GUID to a host; it takes lines like `gpu01: 0x155dfffd33ff33`, "
             f"or Kubernetes nodes with the annotation {GUIDS_ANNOTATION}"
         )
-    if nodes is None and (damaged := _damaged_lines(text, is_json=isinstance(document, dict))):
+    if nodes is None and (
+        damaged := _damaged_lines(text, hosts.values(), is_json=isinstance(document, dict))
+    ):
         tell(f"{source}: a GUID is missing or cannot be read in {listing(damaged, 4)}.")
     return hosts
 
 
-def _damaged_lines(text: str, *, is_json: bool) -> list[str]:
+def _damaged_lines(text: str, hosts: Iterable[str], *, is_json: bool) -> list[str]:
     """Those with what looks like a broken GUID, or with none in a list where most lines have one."""
-    lines = [line.partition("#")[0].strip() for line in text.replace(_LINK_LOCAL_PREFIX, "").split("\n")]
+    text = without_prompts(text).replace(_LINK_LOCAL_PREFIX, "")
+    lines = [line.partition("#")[0].strip() for line in text.split("\n")]
     rows = [(number, line) for number, line in enumerate(lines, 1) if re.search(r"\w", line)]
-    titles = list(takewhile(lambda line: not guids_in(line), (line for _, line in rows)))
-    if headers := [at for at, line in enumerate(titles) if "guid" in line.lower()]:
-        titles = titles[: headers[-1] + 1]
-    rows, repeatable = rows[len(titles) :], set(titles)
+    series = set(map(_series, hosts))
+    # The titles end at the first GUID, or at the first name that is like those of the hosts.
+    titles = list(takewhile(lambda row: not guids_in(row[1]) and _series(row[1]) not in series, rows))
+    rows, headers = rows[len(titles) :], {line for _, line in titles}
     is_a_list = not is_json and 2 * sum(bool(guids_in(line)) for _, line in rows) >= len(rows)
     damaged = {number: line for number, line in enumerate(lines, 1) if _BROKEN.search(_GUID.sub(" ", line))}
     if is_a_list:
         damaged |= {
-            n: line for n, line in rows if not (guids_in(line) or line.endswith(":") or line in repeatable)
+            n: line for n, line in rows if not (guids_in(line) or line.endswith(":") or line in headers)
         }
     return [f"line {number} ({line!r:.60})" for number, line in sorted(damaged.items())]
+
+
+def _series(line: str) -> str:
+    """Its first word, whatever the numbers in it: gpu01 and gpu12 are of one series."""
+    word = _HOST.search(line)
+    return re.sub(r"\d+", "0", word[0]) if word else ""
 
 
 def guids_from_nodes(nodes: Iterable[Mapping[str, Any]]) -> dict[int, str]:

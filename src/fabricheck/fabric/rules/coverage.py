@@ -116,7 +116,7 @@ def left_out(topology: Topology, fabric: Fabric) -> Iterator[Finding]:
         described = unnamed[0].description
         why = "a factory or default name" if described else "no name and no entry in the GUID map"
         message = f"with {why}, and so in no host or torset, at {listing(sorted(seats, key=natural))}"
-        fix = "Give --guids, or have each host put its name in its adapters' descriptions (rdma-ndd)."
+        fix = "List them in --guids, or have each host put its name in its adapters' descriptions (rdma-ndd)."
         fix = "Name the host and run lldpd on it, or add its own list." if fabric.port_names else fix
         cables = (
             host_cable(fabric, adapter, f"an adapter with {why}, and so in no host") for adapter in unnamed

@@ -43,12 +43,12 @@ def judge_topology(topology: Topology, before: Topology | None = None) -> list[F
 
 
 def faulty_hosts(topology: Topology) -> set[str]:
-    """The hosts with a link that is missing or slow."""
+    """The hosts with a link that is missing or slow, or may be."""
     if not topology.fabric:
         return set()
     peers = HostPeers(topology, topology.fabric)
     findings = (*slow_host_links(peers), *seat_faults(peers, whole=not topology.gaps))
-    subjects = {finding.subject.partition("/")[0] for finding in findings if finding.level == "fail"}
+    subjects = {one.subject.partition("/")[0] for one in findings if one.level in ("fail", "unknown")}
     return {host for host, path in topology.paths.items() if host in subjects or path[0] in subjects}
 
 

@@ -24,7 +24,7 @@ _WRONG_LEAF = declare("cabling.wrong-leaf", ["warn"], "An adapter is cabled outs
 _WRONG_RAIL = declare("cabling.wrong-rail", ["warn"], "An adapter is cabled to the leaf of another rail")
 
 _FIND_LINK = "Check the port with ibstat or ethtool on the host, then the cable and the switch port."
-_NAME_IT = "Give --guids with all its adapters, or have the host set their descriptions (rdma-ndd)."
+_NAME_IT = "List all its adapters in --guids, or have the host set their descriptions (rdma-ndd)."
 
 
 def seat_faults(peers: HostPeers, *, whole: bool) -> Iterator[Finding]:
