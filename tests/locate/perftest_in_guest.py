@@ -41,6 +41,5 @@ def pair(device, gid):
     return results
 
 
-print(
-    json.dumps({"good": pair("rxe0", 1), "empty GID": pair("rxe0", 3)}), file=sys.stderr
-)  # the probe logs to standard output
+# The probe logs to standard output.
+print(json.dumps({"good": pair("rxe0", 1), "empty GID": pair("rxe0", 3)}), file=sys.stderr)

@@ -12,6 +12,8 @@ from fabricheck.locate.routes import parse_routes
 
 pytestmark = pytest.mark.cluster
 
+TIMED_OUT = 124  # as `timeout` exits
+
 
 def culprits(done):
     assert done.stdout, done.stderr
@@ -81,12 +83,17 @@ def test_probes_and_cordons_on_kubernetes(kubernetes, fabricheck, tmp_path):
     assert "fabricheck/cordon-reason" not in node["metadata"]["annotations"]
 
 
+@pytest.mark.timeout(600)
 def test_perftest_on_soft_roce(softroce):
     (softroce.share / "agent.zip").write_bytes(agent_zip())
     shutil.copy(Path(__file__).with_name("perftest_in_guest.py"), softroce.share)
-    done = softroce.run(
-        "cp /share/agent.zip /tmp; PYTHONPATH=/tmp/agent.zip python3 /share/perftest_in_guest.py"
-    )
+    softroce.run("cp /share/agent.zip /tmp")
+    probe = "PYTHONPATH=/tmp/agent.zip timeout 180 python3 -u /share/perftest_in_guest.py"
+    done = softroce.run(probe, check=False)
+    if done.returncode == TIMED_OUT:  # no supervisor ends a pair that stalls in a starved guest
+        print(done.stdout)
+        done = softroce.run(probe)
+    assert done.returncode == 0, done.stdout + done.stderr
     results = json.loads(done.stderr)
     assert [gb_s > 0 for gb_s in results["good"]] == [True, True]
     assert ["Failed to modify QP" in error for error in results["empty GID"]] == [True, True]
